@@ -1,0 +1,1 @@
+"""Few-shot learning with a kernel learner around a learned prior."""

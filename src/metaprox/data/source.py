@@ -1,0 +1,83 @@
+"""What every source of tasks provides."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from metaprox.episode import Episode, TaskSpec
+from metaprox.errors import MetaProxError
+
+Split = Literal["train", "val", "test"]
+EVALUATION_SEED = 0  # validation and test episodes are the same whatever the training seed
+
+
+@dataclass(kw_only=True, eq=False)
+class TaskSource(ABC):
+    """Draws episodes. Its fields are the `--data.*` options, and creating it touches no file.
+
+    Args:
+        shots: Support points per task, or per class in classification.
+        queries: Query points per task, or per class in classification.
+        tasks_per_step: Tasks in one optimiser step, over all ranks and accumulated batches.
+        val_tasks: Episodes in a validation. With 0 there is no validation, and the last weights are tested.
+        test_tasks: Episodes in the test.
+        workers: Processes that draw training episodes.
+    """
+
+    shots: int = 5
+    queries: int = 15
+    tasks_per_step: int = 16
+    val_tasks: int = 1000
+    test_tasks: int = 2000
+    workers: int = 0
+
+    def __post_init__(self) -> None:
+        self._require(shots=1, queries=1, tasks_per_step=1, val_tasks=0, test_tasks=2, workers=0)
+
+    def _require(self, **least: int) -> None:
+        for name, bound in least.items():
+            if getattr(self, name) < bound:
+                raise MetaProxError(f"--data.{name} must be at least {bound}, not {getattr(self, name)}.")
+
+    def prepare(self) -> None:  # noqa: B027
+        """Fetch and open the data, and refuse impossible episodes. Every rank calls it before anything below."""
+
+    @property
+    @abstractmethod
+    def spec(self) -> TaskSpec: ...
+
+    @abstractmethod
+    def draw(self, split: Split, indices: NDArray[np.int64], seed: int) -> Episode:
+        """One task per index, each a function of (seed, split, index) alone. Inputs may be row numbers in a pool."""
+
+    def fingerprint(self) -> str:
+        """A digest of the data's content, the same wherever its files lie."""
+        return "generated"
+
+    def protocol(self) -> dict[str, Any]:
+        """All that decides the test episodes. Scores are comparable only where this and the fingerprint agree."""
+        ways = {"ways": self.spec.outputs} if self.spec.kind == "classification" else {}
+        return {"data": type(self).__name__, **ways, "shots": self.shots, "queries": self.queries}
+
+    def pool_size(self, split: Split) -> int | None:
+        """How many rows the split's pool has, if `draw` gives row numbers; None if it gives the inputs themselves."""
+        return None
+
+    def inputs(self, split: Split, rows: Tensor, jitter: Tensor | None = None) -> Tensor:
+        """The float32 inputs (r, ...) for rows (r,) of the pool, on the rows' device, augmented by jitter (r, k)."""
+        raise NotImplementedError
+
+    def gather(self, split: Split, episode: Episode) -> Episode:
+        """Replace a drawn episode's row numbers, if it has them, with the inputs."""
+        if self.pool_size(split) is None:
+            return episode
+        rows = torch.cat([episode.support_x, episode.query_x], dim=1)
+        jitter = None if episode.jitter is None else episode.jitter.flatten(0, 1)
+        inputs = self.inputs(split, rows.flatten(), jitter).unflatten(0, rows.shape)
+        shots = episode.support_x.shape[1]
+        return episode._replace(support_x=inputs[:, :shots], query_x=inputs[:, shots:], jitter=None)

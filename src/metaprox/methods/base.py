@@ -1,0 +1,76 @@
+"""What every method provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from metaprox.episode import Episode, TaskSpec
+from metaprox.errors import MetaProxError
+from metaprox.nn.backbones import count_features
+from metaprox.objectives import OBJECTIVES
+
+Predictor = Callable[[Tensor], Tensor]
+"""An adapted model: maps queries (tasks, m, ...) to predictions (tasks, m, outputs)."""
+
+
+class Method(nn.Module, ABC):
+    """Maps a support set and query inputs to predictions. Keeps no task state and never sees query labels."""
+
+    kinds: ClassVar[tuple[str, ...]] = ("regression", "classification")
+    transductive = False  # whether a query's prediction depends on the other queries
+
+    def __init__(self, backbone: nn.Module, spec: TaskSpec) -> None:
+        super().__init__()
+        if spec.kind not in self.kinds:
+            raise MetaProxError(f"{type(self).__name__} is for {self.kinds[0]}, and these tasks are {spec.kind}.")
+        self.backbone = backbone
+        self.spec = spec
+        self.objective = OBJECTIVES[spec.kind]
+        self.features = count_features(backbone, spec.input_shape)
+
+    @abstractmethod
+    def adapt(self, support_x: Tensor, support_y: Tensor, outputs: int) -> Predictor:
+        """Solve each task of the batch. Works under `no_grad`, but not under `inference_mode`."""
+
+    def forward(self, support_x: Tensor, support_y: Tensor, query_x: Tensor, outputs: int | None = None) -> Tensor:
+        return self.adapt(support_x, support_y, outputs or self.spec.outputs)(query_x)
+
+    def loss(self, episode: Episode) -> Tensor:
+        """A scalar whose gradient is the meta-gradient, averaged over the tasks."""
+        predictions = self(episode.support_x, episode.support_y, episode.query_x, episode.outputs)
+        return self.objective.loss(predictions, episode.query_y)
+
+    def diagnostics(self) -> dict[str, float]:
+        """Numbers worth logging beside the loss."""
+        return {}
+
+
+class EmbeddingMethod(Method):
+    """A method whose backbone is the same for every task, so that evaluation can embed each input once."""
+
+    @abstractmethod
+    def solve(self, support_z: Tensor, support_y: Tensor, outputs: int) -> Predictor:
+        """Like `adapt`, on embeddings (tasks, n, features). Called with autocast off."""
+
+    def embed(self, x: Tensor) -> Tensor:
+        """(tasks, n, ...) to (tasks, n, features), in the precision of the inputs whatever autocast does."""
+        return self.backbone(x.flatten(0, 1)).to(x.dtype).unflatten(0, x.shape[:2])
+
+    def head(self, support_z: Tensor, support_y: Tensor, query_z: Tensor, outputs: int) -> Tensor:
+        """Predictions from embeddings."""
+        if torch.is_autocast_enabled(support_z.device.type):
+            with torch.autocast(support_z.device.type, enabled=False):
+                return self.head(support_z, support_y, query_z, outputs)
+        return self.solve(support_z, support_y, outputs)(query_z)
+
+    def adapt(self, support_x: Tensor, support_y: Tensor, outputs: int) -> Predictor:
+        predict = self.solve(self.embed(support_x), support_y, outputs)
+        return lambda query_x: predict(self.embed(query_x))
+
+    def forward(self, support_x: Tensor, support_y: Tensor, query_x: Tensor, outputs: int | None = None) -> Tensor:
+        embeddings = self.embed(torch.cat([support_x, query_x], dim=1))
+        support_z, query_z = embeddings.split([support_x.shape[1], query_x.shape[1]], dim=1)
+        return self.head(support_z, support_y, query_z, outputs or self.spec.outputs)

@@ -1,0 +1,122 @@
+"""Networks that map a batch of inputs to (batch, features). Each takes the shape of one input first."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from metaprox.errors import MetaProxError
+from metaprox.nn.dropblock import DropBlock
+
+
+def count_features(backbone: nn.Module, input_shape: tuple[int, ...]) -> int:
+    was_training = backbone.training
+    with torch.no_grad():
+        embedding = backbone.eval()(torch.zeros(1, *input_shape))
+    backbone.train(was_training)
+    if embedding.ndim != 2:
+        raise MetaProxError(f"A backbone must return (batch, features), and this one gives {tuple(embedding.shape)}.")
+    return embedding.shape[1]
+
+
+class Identity(nn.Flatten):
+    """The inputs themselves."""
+
+    def __init__(self, input_shape: tuple[int, ...]) -> None:
+        super().__init__()
+
+
+class MLP(nn.Sequential):
+    """`depth` layers of `width` units with ReLU between them, and after the last if `final_relu`."""
+
+    def __init__(self, input_shape: tuple[int, ...], width: int = 40, depth: int = 2, final_relu: bool = False) -> None:
+        layers: list[nn.Module] = [nn.Flatten()] if len(input_shape) > 1 else []
+        for inputs in [math.prod(input_shape)] + [width] * (depth - 1):
+            layers += [nn.Linear(inputs, width), nn.ReLU()]
+        super().__init__(*(layers if final_relu else layers[:-1]))
+
+
+class _ConvNet(nn.Sequential):
+    """Runs channels-last, the layout that CPU and GPU convolutions are fastest in."""
+
+    def __init__(self, input_shape: tuple[int, ...], smallest: int, *layers: nn.Module) -> None:
+        if len(input_shape) != 3 or min(input_shape[1:]) < smallest:
+            raise MetaProxError(
+                f"{type(self).__name__} needs images of at least {smallest} pixels a side, "
+                f"and the inputs have shape {input_shape}. Choose another --model.backbone."
+            )
+        super().__init__(*layers, nn.Flatten())
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, images: Tensor) -> Tensor:
+        return super().forward(images.contiguous(memory_format=torch.channels_last))
+
+
+def _conv_norm(inputs: int, outputs: int, size: int = 3) -> list[nn.Module]:
+    # Batch norm cancels a convolution's bias.
+    return [nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=False), nn.BatchNorm2d(outputs)]
+
+
+def _pooling(side: int | None) -> list[nn.Module]:
+    return [] if side is None else [nn.AdaptiveAvgPool2d(side)]
+
+
+class Conv3(_ConvNet):
+    """Three dilated, strided convolutions (Patacchiola et al., 2020): 2,916 features at 100 pixels."""
+
+    def __init__(self, input_shape: tuple[int, ...], width: int = 36) -> None:
+        layers: list[nn.Module] = []
+        for inputs in (input_shape[0], width, width):
+            layers += [nn.Conv2d(inputs, width, 3, stride=2, dilation=2), nn.ReLU()]
+        super().__init__(input_shape, 29, *layers)
+
+
+class Conv4(_ConvNet):
+    """Four blocks of convolution, batch norm, ReLU and max-pool (Vinyals et al., 2016): 1,600 features at 84 pixels.
+
+    `pool` averages the last feature map down to that many cells a side.
+    """
+
+    def __init__(self, input_shape: tuple[int, ...], width: int = 64, pool: int | None = None) -> None:
+        layers: list[nn.Module] = []
+        for inputs in (input_shape[0], width, width, width):
+            # ReLU commutes with max-pooling, and after it has a quarter of the work.
+            layers += [*_conv_norm(inputs, width), nn.MaxPool2d(2), nn.ReLU()]
+        super().__init__(input_shape, 16, *layers, *_pooling(pool))
+
+
+class _ResidualBlock(nn.Module):
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.body = nn.Sequential(
+            *_conv_norm(inputs, width),
+            nn.LeakyReLU(0.1, inplace=True),
+            *_conv_norm(width, width),
+            nn.LeakyReLU(0.1, inplace=True),
+            *_conv_norm(width, width),
+        )
+        self.shortcut = nn.Sequential(*_conv_norm(inputs, width, size=1))
+        self.finish = nn.Sequential(nn.MaxPool2d(2), nn.LeakyReLU(0.1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.finish(self.body(x) + self.shortcut(x))
+
+
+class ResNet12(_ConvNet):
+    """The ResNet-12 of Lee et al. (2019): 16,000 features at 84 pixels, or 640 with `pool=1`.
+
+    Blocks 1 and 2 end in dropout, and blocks 3 and 4 in DropBlock, whose rate climbs to `drop_rate` over `drop_steps`.
+    """
+
+    def __init__(
+        self, input_shape: tuple[int, ...], pool: int | None = None, drop_rate: float = 0.1, drop_steps: int = 40_000
+    ) -> None:
+        widths = (input_shape[0], 64, 160, 320, 640)
+        layers: list[nn.Module] = []
+        for block in range(4):
+            drop = nn.Dropout(drop_rate) if block < 2 else DropBlock(drop_rate, size=5, ramp_steps=drop_steps)
+            layers += [_ResidualBlock(widths[block], widths[block + 1]), drop]
+        super().__init__(input_shape, 16, *layers, *_pooling(pool))
+        for module in self.modules():
+            if isinstance(module, nn.Conv2d):
+                nn.init.kaiming_normal_(module.weight, mode="fan_out", nonlinearity="leaky_relu")

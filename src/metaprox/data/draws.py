@@ -28,3 +28,13 @@ def uniforms(seed: int, stream: str, indices: NDArray[np.int64], count: int) -> 
     """
     states = episode_keys(seed, stream, indices)[:, None] + np.arange(1, count + 1, dtype=np.uint64) * _GOLDEN
     return ((_mix(states) >> np.uint64(12)).astype(np.float64) + 0.5) / 2.0**52
+
+
+def integers(seed: int, stream: str, indices: NDArray[np.int64], below: int) -> NDArray[np.int64]:
+    """One draw from range(below) per index."""
+    return (uniforms(seed, stream, indices, 1)[:, 0] * below).astype(np.int64)
+
+
+def permutations(seed: int, stream: str, indices: NDArray[np.int64], count: int) -> NDArray[np.int64]:
+    """(len(indices), count), each row a random order of range(count)."""
+    return uniforms(seed, stream, indices, count).argsort(axis=1)

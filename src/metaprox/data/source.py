@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from metaprox.episode import Episode, TaskSpec
 from metaprox.errors import MetaProxError
 
 Split = Literal["train", "val", "test"]
+SPLITS: tuple[Split, ...] = get_args(Split)
 EVALUATION_SEED = 0  # validation and test episodes are the same whatever the training seed
 
 
@@ -21,6 +22,7 @@ class TaskSource(ABC):
     """Draws episodes. Its fields are the `--data.*` options, and creating it touches no file.
 
     Args:
+        root: The folder that holds the benchmarks, each in a subfolder. Other sources ignore it.
         shots: Support points per task, or per class in classification.
         queries: Query points per task, or per class in classification.
         tasks_per_step: Tasks in one optimiser step, over all ranks and accumulated batches.
@@ -29,6 +31,7 @@ class TaskSource(ABC):
         workers: Processes that draw training episodes.
     """
 
+    root: str = "data"
     shots: int = 5
     queries: int = 15
     tasks_per_step: int = 16
@@ -41,8 +44,17 @@ class TaskSource(ABC):
 
     def _require(self, **least: int) -> None:
         for name, bound in least.items():
-            if getattr(self, name) < bound:
+            if getattr(self, name) is not None and getattr(self, name) < bound:
                 raise MetaProxError(f"--data.{name} must be at least {bound}, not {getattr(self, name)}.")
+
+    @property
+    def _points(self) -> int:
+        return self.shots + self.queries
+
+    def _regression_episode(self, x: NDArray[Any], y: NDArray[Any]) -> Episode:
+        """Cut inputs (tasks, shots + queries, ...) and labels (tasks, shots + queries) into support and queries."""
+        inputs, labels, n = torch.from_numpy(x), torch.from_numpy(y).float(), self.shots
+        return Episode(inputs[:, :n], labels[:, :n], inputs[:, n:], labels[:, n:])
 
     def prepare(self) -> None:  # noqa: B027
         """Fetch and open the data, and refuse impossible episodes. Every rank calls it before anything below."""

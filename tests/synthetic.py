@@ -1,0 +1,72 @@
+"""Tiny made-up copies of the benchmarks. Each function writes under `root`, the folder for --data.root, and returns it."""
+
+import numpy as np
+from PIL import Image
+
+
+def write_sale(root, products=40):
+    rng = np.random.default_rng(0)
+    weeks = range(52)
+    lines = [["Product_Code", *(f"W{w}" for w in weeks), "MIN", "MAX", *(f"Normalized {w}" for w in weeks)]]
+    for product in range(products):
+        sold = rng.poisson(10 + 6 * np.sin(np.arange(52) / 4 + product))
+        scaled = (sold - sold.min()) / np.ptp(sold)
+        lines.append([f"P{product + 1}", *map(str, [*sold, sold.min(), sold.max()]), *(f"{v:.2f}" for v in scaled)])
+    path = root / "sale" / "Sales_Transactions_Dataset_Weekly.csv"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(",".join(line) + "\n" for line in lines))
+    return root
+
+
+def _save(pixels, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path)
+
+
+def class_images(label, count, size):
+    """(count, size, size, 3) noisy copies of a blocky pattern that depends on the integer `label`."""
+    rng = np.random.default_rng(label)
+    blocks = np.arange(size) * 6 // size
+    pattern = rng.uniform(30, 225, (6, 6, 3))[blocks][:, blocks]
+    return (pattern + rng.uniform(-30, 30, (count, size, size, 3))).astype(np.uint8)
+
+
+def write_omniglot(root, characters=5, drawings=20):
+    """One alphabet for each split, so `4 * characters` classes in each."""
+    alphabets = ["images_background/Greek", "images_background/Hebrew", "images_evaluation/Tibetan"]
+    for a, alphabet in enumerate(alphabets):
+        for c in range(characters):
+            for d, image in enumerate(class_images(a * characters + c, drawings, 35)):
+                _save(image[..., 0] > 90, root / "omniglot" / alphabet / f"character{c + 1:02}" / f"{d + 1:02}.png")
+    return root
+
+
+def write_mini_imagenet(root, classes=5, images=20, layout="csv", size=84):
+    """`classes` classes in each split. The layout is "csv", "split" (the lists in a subfolder) or "folders"."""
+    folder = root / "mini-imagenet"
+    for s, split in enumerate(["train", "val", "test"]):
+        lines = ["filename,label\n"]
+        for number in range(s * classes, (s + 1) * classes):
+            label = f"n{number:08}"
+            for i, image in enumerate(class_images(number, images, size)):
+                name = f"{label}{i:08}.jpg"
+                _save(image, folder / split / label / name if layout == "folders" else folder / "images" / name)
+                lines.append(f"{name},{label}\n")
+        if layout != "folders":
+            lists = folder / "split" if layout == "split" else folder
+            lists.mkdir(exist_ok=True)
+            (lists / f"{split}.csv").write_text("".join(lines))
+    return root
+
+
+def write_qmul(root, people=("AdamB", "CarlaB", "RichardB"), layout="archive", size=20):
+    """The tilt sets a bar's height, and the yaw another's place. RichardB is a test person. Or layout="dkt"."""
+    subfolder, suffix = {"archive": ("Set1_Greyscale", "png"), "dkt": ("images", "jpg")}[layout]
+    for p, person in enumerate(people):
+        for tilt in range(60, 121, 10):
+            for yaw in range(0, 181, 10):
+                pixels = np.full((size, size), 20 + 10 * p, dtype=np.uint8)
+                pixels[:, yaw * size // 190] = 128
+                pixels[(tilt - 50) * size // 80] = 255
+                _save(pixels, root / "qmul" / subfolder / f"{person}Grey" / f"{person}_{tilt:03}_{yaw:03}.{suffix}")
+    return root

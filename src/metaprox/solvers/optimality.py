@@ -1,0 +1,36 @@
+"""How far given coefficients are from a base learner's optimum."""
+
+import torch
+from torch import Tensor
+
+from metaprox.errors import SolverError
+from metaprox.solvers.problem import check_shapes, checked_lam
+
+
+@torch.no_grad()
+def residual(
+    loss: str, kernel: Tensor, prior: Tensor, targets: Tensor, lam: float | Tensor, coefficients: Tensor
+) -> float:
+    """The largest violation of the optimality condition of "square", "cross_entropy" or "hinge"; 0 at the optimum."""
+    if loss not in ("square", "cross_entropy", "hinge"):
+        raise SolverError(f"loss must be square, cross_entropy or hinge, not {loss!r}.")
+    check_shapes(kernel, prior, targets)
+    lam = checked_lam(lam)
+    if not prior.numel():
+        return 0.0
+    gram, prior, targets, scaled = kernel.double() / lam, prior.double(), targets.double(), coefficients.double() * lam
+    if loss == "hinge":
+        return hinge_residual(gram, prior, targets, scaled).max().item()
+    fitted = prior + gram @ scaled
+    return (targets - (fitted if loss == "square" else fitted.softmax(-1)) - scaled).abs().max().item()
+
+
+def hinge_residual(gram: Tensor, prior: Tensor, targets: Tensor, scaled: Tensor) -> Tensor:
+    """Each constraint's violation, in units of the logits, for G = K / lam and B = lam A.
+
+    At the optimum each row of Y - B is a distribution over the classes that attain the hinge's maximum.
+    """
+    scores = prior + gram @ scaled - targets
+    reach = gram.diagonal(dim1=1, dim2=2).clamp(min=1)[..., None]  # how far a unit of B moves its own logit
+    complementarity = torch.minimum((targets - scaled) * reach, scores.amax(-1, keepdim=True) - scores)
+    return torch.maximum(complementarity.abs(), (scaled.sum(-1, keepdim=True) * reach).abs())

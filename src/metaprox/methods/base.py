@@ -55,6 +55,10 @@ class EmbeddingMethod(Method):
     def solve(self, support_z: Tensor, support_y: Tensor, outputs: int) -> Predictor:
         """Like `adapt`, on embeddings (tasks, n, features). Called with autocast off."""
 
+    def residual(self, support_z: Tensor, support_y: Tensor, outputs: int) -> float | None:
+        """How far the base learner's solution is from optimal, if it has a solver."""
+        return None
+
     def embed(self, x: Tensor) -> Tensor:
         """(tasks, n, ...) to (tasks, n, features), in the precision of the inputs whatever autocast does."""
         return self.backbone(x.flatten(0, 1)).to(x.dtype).unflatten(0, x.shape[:2])

@@ -1,0 +1,3 @@
+extends: miniimagenet_conv4
+model:
+  backbone: {class_path: metaprox.nn.backbones.ResNet12}

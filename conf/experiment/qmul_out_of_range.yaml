@@ -1,0 +1,3 @@
+extends: qmul
+data:
+  init_args: {out_of_range: true}

@@ -1,0 +1,4 @@
+# Gaussian noise of variance 1, as the paper describes.
+extends: sine
+data:
+  init_args: {noise: gaussian}

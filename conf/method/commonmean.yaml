@@ -1,0 +1,6 @@
+# Denevi et al. (2018): MetaProx with no network.
+kinds: [regression]
+all:
+  model:
+    backbone: {class_path: metaprox.nn.backbones.Identity}
+    method: {class_path: metaprox.methods.proximal.Proximal}

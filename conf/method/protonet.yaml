@@ -1,0 +1,4 @@
+kinds: [classification]
+all:
+  model:
+    method: {class_path: metaprox.methods.protonet.ProtoNet}

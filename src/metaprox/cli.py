@@ -1,0 +1,102 @@
+"""The `metaprox` command. Each subcommand imports what it needs only when it runs, so that help is instant."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from metaprox import recipes
+from metaprox.errors import MetaProxError
+
+_OVERRIDES = (
+    "Any setting can be overridden: --data.root, --data.ways, --data.shots, --data.queries, --data.test_tasks, "
+    "--seed_everything, --model.lr, --model.method.lam, --trainer.max_steps, --wandb.mode, and so on. "
+    "Add --print_config to see them all."
+)
+
+
+def _fit(args: argparse.Namespace, overrides: list[str]) -> None:
+    from metaprox.training.commands import fit
+
+    folder = fit(args.experiment, args.method, args.run_dir, args.config, overrides, args.trust)
+    if _is_first_rank():
+        print(_summary(folder.result(), folder.path))
+
+
+def _test(args: argparse.Namespace, overrides: list[str]) -> None:
+    from metaprox.training.commands import test
+    from metaprox.training.run_folder import write_json
+
+    result = test(args.run_dir, overrides, args.trust)
+    if _is_first_rank():
+        print(_summary(result, args.run_dir))
+        if args.out:
+            write_json(args.out, result)
+
+
+def _is_first_rank() -> bool:
+    from pytorch_lightning.utilities import rank_zero_only
+
+    return rank_zero_only.rank == 0  # type: ignore[attr-defined]
+
+
+def _summary(result: dict[str, Any], run_dir: Path) -> str:
+    mean, interval = result["mean"], result["ci95"]
+    score = f"{mean:.2%} ± {interval:.2%}" if result["metric"] == "accuracy" else f"{mean:.4g} ± {interval:.2g}"
+    protocol = [f"{name} {value}" for name, value in result["protocol"].items() if name != "fingerprint"]
+    protocol.append("transductive" if result["transductive"] else "inductive")
+    if not result.get("same_data", True):
+        protocol.append("not the data that it was trained on")
+    return (
+        f"{result['method']} on {result['experiment']}: {result['metric']} {score} "
+        f"(95% interval over {result['tasks']} test tasks)\nprotocol: {', '.join(protocol)}\nrun folder: {run_dir}"
+    )
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="metaprox", description="Few-shot learning around a learned prior.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(run: Any, description: str, overrides: bool = False) -> argparse.ArgumentParser:
+        epilog = _OVERRIDES if overrides else None
+        sub = commands.add_parser(
+            run.__name__.strip("_"), help=description, description=description, epilog=epilog, allow_abbrev=False
+        )
+        sub.set_defaults(run=run, takes_overrides=overrides)
+        sub.add_argument(
+            "--trust", action="append", default=[], metavar="PACKAGE", help="let a run folder import its classes"
+        )
+        return sub
+
+    fit = command(_fit, "Train, or resume, then test the best weights.", overrides=True)
+    fit.add_argument("--experiment", metavar="NAME", help=", ".join(recipes.names("experiment")))
+    fit.add_argument("--method", metavar="NAME", help=", ".join(recipes.names("method")) + " (default: metaprox)")
+    fit.add_argument("--run_dir", type=Path, metavar="DIR", help="default: under runs/, named after the settings")
+    fit.add_argument("--config", type=Path, action="append", default=[], metavar="FILE", help="settings in YAML")
+
+    test = command(_test, "Score a run's best weights.", overrides=True)
+    test.add_argument("--run_dir", type=Path, metavar="DIR", required=True)
+    test.add_argument("--out", type=Path, metavar="FILE.json", help="also write the result there")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = _parser()
+    args, overrides = parser.parse_known_args(argv)
+    if overrides and not args.takes_overrides:
+        parser.error(f"unrecognized arguments: {' '.join(overrides)}")
+    if os.getcwd() not in sys.path:  # noqa: PTH109
+        sys.path.append(os.getcwd())  # noqa: PTH109  # for classes in the user's own files
+    try:
+        args.run(args, overrides)
+    except (MetaProxError, OSError) as error:
+        sys.exit(f"metaprox: error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except SystemExit as stop:
+        if type(stop).__name__ == "SIGTERMException":  # Lightning would exit with status 0
+            sys.exit(128 + signal.SIGTERM)
+        raise

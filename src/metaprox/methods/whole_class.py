@@ -1,0 +1,53 @@
+"""Plain classification of all training classes, to pretrain a backbone."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from metaprox.episode import Episode, TaskSpec
+from metaprox.methods.base import EmbeddingMethod, Predictor
+from metaprox.nn.centring import TrainingMean
+from metaprox.nn.kernels import Cosine
+from metaprox.nn.priors import class_centroids
+
+
+class WholeClass(EmbeddingMethod):
+    """Trains a linear layer over the training classes, and solves tasks by the nearest centroid in cosine.
+
+    Args:
+        rotation: The weight of a second loss, for telling by how many quarter turns an image was rotated
+            (Gidaris et al., 2019).
+        label_smoothing: Of the class loss.
+    """
+
+    kinds = ("classification",)
+
+    def __init__(
+        self, backbone: nn.Module, spec: TaskSpec, rotation: float = 0.0, label_smoothing: float = 0.0
+    ) -> None:
+        super().__init__(backbone, spec)
+        self.rotation, self.label_smoothing = rotation, label_smoothing
+        self.classifier = nn.Linear(self.features, spec.train_classes)
+        self.turn_classifier = nn.Linear(self.features, 4) if rotation else None
+        self.centring = TrainingMean(self.features)
+        self.kernel = Cosine()
+
+    def loss(self, episode: Episode) -> Tensor:
+        """The queries carry labels among all training classes, and there is no support set."""
+        images, labels = episode.query_x.flatten(0, 1), episode.query_y.flatten()
+        turns = torch.arange(len(images), device=images.device) % 4  # the images come in random order
+        if self.turn_classifier is not None:
+            images = images.clone()
+            for turn in (1, 2, 3):
+                images[turn::4] = images[turn::4].rot90(turn, (2, 3))
+        z = self.backbone(images).float()
+        self.centring(z.detach())
+        loss = F.cross_entropy(self.classifier(z), labels, label_smoothing=self.label_smoothing)
+        if self.turn_classifier is None:
+            return loss
+        return loss + self.rotation * F.cross_entropy(self.turn_classifier(z), turns)
+
+    def solve(self, support_z: Tensor, support_y: Tensor, outputs: int) -> Predictor:
+        targets = self.objective.targets(support_y, outputs).to(support_z.dtype)
+        centroids = class_centroids(F.normalize(self.centring(support_z), dim=-1), targets)
+        return lambda query_z: 10 * self.kernel(self.centring(query_z), centroids)

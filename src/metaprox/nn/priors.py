@@ -1,0 +1,90 @@
+"""Priors: the function f_θ that the base learner stays close to."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from metaprox.episode import TaskSpec
+from metaprox.errors import MetaProxError
+
+Function = Callable[[Tensor], Tensor]
+
+
+def class_centroids(z: Tensor, targets: Tensor) -> Tensor:
+    """The mean embedding of each class (tasks, classes, d), from one-hot targets. An absent class gets zeros."""
+    shares = targets / targets.sum(1, keepdim=True).clamp(min=1)
+    return shares.transpose(1, 2) @ z
+
+
+class Prior(nn.Module, ABC):
+    def __init__(self, features: int, spec: TaskSpec, weight: float) -> None:
+        super().__init__()
+        self.outputs = spec.outputs
+
+    @abstractmethod
+    def forward(self, support_z: Tensor, targets: Tensor, kernel: nn.Module) -> Function:
+        """f_θ for each task, which maps (tasks, m, features) to (tasks, m, outputs)."""
+
+    def _require_trained_ways(self, targets: Tensor) -> None:
+        if targets.shape[-1] != self.outputs:
+            raise MetaProxError(
+                f"{type(self).__name__} was built for {self.outputs} classes, and this task has {targets.shape[-1]}. "
+                "--model.method.prior=centroid serves any number."
+            )
+
+
+class ZeroPrior(Prior):
+    """f_θ = 0"""
+
+    def forward(self, support_z: Tensor, targets: Tensor, kernel: nn.Module) -> Function:
+        return lambda z: z.new_zeros(*z.shape[:2], targets.shape[-1])
+
+
+class LinearPrior(Prior):
+    """f_θ(z) = θᵀz + b"""
+
+    def __init__(self, features: int, spec: TaskSpec, weight: float) -> None:
+        super().__init__(features, spec, weight)
+        self.linear = nn.Linear(features, spec.outputs)
+
+    def forward(self, support_z: Tensor, targets: Tensor, kernel: nn.Module) -> Function:
+        self._require_trained_ways(targets)
+        return self.linear
+
+
+class CentroidPrior(Prior):
+    """f_θ(z)_c = θ k(z, centroid of class c). One weight, so it ignores class order and serves any number of ways."""
+
+    def __init__(self, features: int, spec: TaskSpec, weight: float) -> None:
+        super().__init__(features, spec, weight)
+        if spec.kind != "classification":
+            raise MetaProxError("A prior over class centroids needs classes. Use --model.method.prior=linear.")
+        self.weight = nn.Parameter(torch.tensor(float(weight)))
+
+    def forward(self, support_z: Tensor, targets: Tensor, kernel: nn.Module) -> Function:
+        centroids = class_centroids(support_z, targets)
+        return lambda z: self.weight * kernel(z, centroids)
+
+
+class CentroidMatrixPrior(CentroidPrior):
+    """f_θ(z)_c = Σ_j θ_jc k(z, centroid of class j), as in the paper. It depends on the order of the classes."""
+
+    def __init__(self, features: int, spec: TaskSpec, weight: float) -> None:
+        super().__init__(features, spec, weight)
+        self.weight = nn.Parameter(weight * torch.eye(spec.outputs))
+
+    def forward(self, support_z: Tensor, targets: Tensor, kernel: nn.Module) -> Function:
+        self._require_trained_ways(targets)
+        centroids = class_centroids(support_z, targets)
+        return lambda z: kernel(z, centroids) @ self.weight
+
+
+PRIORS: dict[str, type[Prior]] = {
+    "zero": ZeroPrior,
+    "linear": LinearPrior,
+    "centroid": CentroidPrior,
+    "centroid_matrix": CentroidMatrixPrior,
+}
+"""The values of `--model.method.prior`."""

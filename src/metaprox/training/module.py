@@ -1,0 +1,173 @@
+"""The one LightningModule, which trains and evaluates every method."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal
+
+import torch
+from pytorch_lightning import LightningModule
+from torch import Tensor, nn
+
+from metaprox.data.source import Split, TaskSource
+from metaprox.episode import Episode, TaskSpec
+from metaprox.errors import MetaProxError
+from metaprox.methods.base import EmbeddingMethod, Method
+from metaprox.training.datamodule import EpisodeDataModule, Evaluation, Steps
+from metaprox.training.embeddings import PoolEmbeddings
+from metaprox.training.metrics import TaskScores
+
+
+class MetaLearner(LightningModule):
+    """Meta-trains a method. The learning rate and dropout are functions of the step, so resuming restores neither.
+
+    Args:
+        backbone: The network, built from the shape of one input.
+        method: The few-shot method, built from the backbone and the task spec.
+        optimizer: Adam, or SGD with Nesterov momentum.
+        lr: The peak learning rate.
+        momentum: Of SGD.
+        weight_decay: On every parameter but scalars such as λ.
+        schedule: How the learning rate falls over `trainer.max_steps`.
+        halve_every: Steps between halvings, in the `halve` schedule.
+        warmup: Steps over which the learning rate first rises.
+        clip_norm: The largest norm of the meta-gradient.
+        compile: Whether to run the backbone through torch.compile in training, which pays on a GPU in long runs.
+    """
+
+    def __init__(
+        self,
+        spec: TaskSpec,
+        backbone: Callable[[tuple[int, ...]], nn.Module],
+        method: Callable[[nn.Module, TaskSpec], Method],
+        optimizer: Literal["adam", "sgd"] = "adam",
+        lr: float = 1e-3,
+        momentum: float = 0.9,
+        weight_decay: float = 0.0,
+        schedule: Literal["constant", "cosine", "linear", "halve"] = "constant",
+        halve_every: int = 2500,
+        warmup: int = 0,
+        clip_norm: float | None = None,
+        compile: bool = False,
+    ) -> None:
+        super().__init__()
+        if not (lr > 0 and halve_every > 0):
+            raise MetaProxError(f"--model.lr and --model.halve_every must be positive, not {lr} and {halve_every}.")
+        self.automatic_optimization = False  # a batch holds many steps
+        self.method = method(backbone(spec.input_shape), spec)
+        self.optimizer_name, self.lr, self.momentum, self.weight_decay = optimizer, lr, momentum, weight_decay
+        self.schedule, self.halve_every, self.warmup, self.clip_norm = schedule, halve_every, warmup, clip_norm
+        self.losses: list[Tensor] = []  # since they were last logged
+        self.solver_residual: float | None = None
+        self._pool: PoolEmbeddings | None = None
+        if compile:
+            backbone_module = self.method.backbone
+            eager, compiled = backbone_module.forward, torch.compile(backbone_module.forward, dynamic=False)
+            backbone_module.forward = lambda x: (compiled if backbone_module.training else eager)(x)  # type: ignore[method-assign]
+
+    @property
+    def data(self) -> EpisodeDataModule:
+        return self.trainer.datamodule  # type: ignore[attr-defined]
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        if not trained:
+            raise MetaProxError("This backbone and method have no parameter to train.")
+        groups: list[dict[str, Any]] = [{"params": trained}]
+        if self.weight_decay:
+            groups = [
+                {"params": [p for p in trained if p.ndim > 0], "weight_decay": self.weight_decay},
+                {"params": [p for p in trained if p.ndim == 0]},
+            ]
+        # Fused optimisers unscale float16 gradients themselves, too late for clipping.
+        fused = getattr(self.trainer.precision_plugin, "scaler", None) is None
+        if self.optimizer_name == "sgd":
+            return torch.optim.SGD(groups, self.lr, self.momentum, nesterov=self.momentum > 0)
+        return torch.optim.Adam(groups, self.lr, fused=fused)
+
+    def learning_rate(self, step: int) -> float:
+        progress = step / self.trainer.max_steps
+        factor = {
+            "constant": 1.0,
+            "cosine": (1 + math.cos(math.pi * progress)) / 2,
+            "linear": 1 - progress,
+            "halve": 0.5 ** (step // self.halve_every),
+        }[self.schedule]
+        return self.lr * factor * min(1.0, (step + 1) / (self.warmup + 1))
+
+    def training_step(self, batch: Steps) -> None:
+        optimizer: Any = self.optimizers()
+        data, precision, device = self.data, self.trainer.precision_plugin, self.device
+        generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+        # Lightning wraps this whole method in autocast, which must cover the forward passes alone.
+        with torch.autocast(device.type, enabled=False):
+            for step, episodes in enumerate(batch.episodes, start=self.global_step):
+                generator.manual_seed(hash((data.seed, step, self.global_rank)))
+                for group in optimizer.param_groups:
+                    group["lr"] = self.learning_rate(step)
+                for episode in episodes:
+                    episode = data.source.gather("train", episode)
+                    with precision.forward_context():
+                        loss = self.method.loss(episode)
+                    self.manual_backward(loss / len(episodes) if len(episodes) > 1 else loss)
+                    self.losses.append(loss.detach())
+                optimizer.step()
+                for group in optimizer.param_groups:
+                    for parameter in group["params"]:
+                        parameter.grad = None
+                torch.clear_autocast_cache()
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        if self.clip_norm:
+            parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+            nn.utils.clip_grad_norm_(parameters, self.clip_norm, foreach=True)
+
+    def on_validation_start(self) -> None:
+        if self.trainer.world_size > 1:  # all ranks must score the batch-norm statistics that will be saved
+            for buffer in self.buffers():
+                torch.distributed.broadcast(buffer, src=0)
+        self._start_evaluation("val", self.data.source.val_tasks)
+
+    def on_test_start(self) -> None:
+        self._start_evaluation("test", self.data.source.test_tasks)
+
+    def _start_evaluation(self, split: Split, tasks: int) -> None:
+        self.scores = TaskScores(tasks).to(self.device)
+        if embeds_once(self.method, self.data.source):
+            assert isinstance(self.method, EmbeddingMethod)
+            self._pool = PoolEmbeddings(self.method, self.data.source, split, self.device)
+
+    def validation_step(self, batch: Evaluation, batch_idx: int) -> None:
+        self._evaluate("val", batch, batch_idx)
+
+    def test_step(self, batch: Evaluation, batch_idx: int) -> None:
+        with torch.autocast(self.device.type, enabled=False):  # so that the score is the same on any hardware
+            self._evaluate("test", batch, batch_idx)
+
+    def _evaluate(self, split: Split, batch: Evaluation, batch_idx: int) -> None:
+        predictions = self._predict(split, batch.episode, measure_residual=batch_idx == 0)
+        self.scores.update(batch.first_index, self.method.objective.score(predictions, batch.episode.query_y))
+
+    def _predict(self, split: Split, episode: Episode, measure_residual: bool) -> Tensor:
+        method = self.method
+        embed: Callable[[Tensor], Tensor]
+        if self._pool is None:
+            episode = self.data.source.gather(split, episode)
+        if not isinstance(method, EmbeddingMethod):
+            return method(episode.support_x, episode.support_y, episode.query_x, episode.outputs)
+        embed = method.embed if self._pool is None else self._pool.__getitem__
+        support_z = embed(episode.support_x)
+        if measure_residual:
+            with torch.autocast(self.device.type, enabled=False):
+                self.solver_residual = method.residual(support_z, episode.support_y, episode.outputs)
+        return method.head(support_z, episode.support_y, embed(episode.query_x), episode.outputs)
+
+    def on_validation_end(self) -> None:
+        self._pool = None
+
+    def on_test_epoch_end(self) -> None:
+        self._pool = None
+        self.test_scores = self.scores.compute().cpu().reshape(-1)
+
+
+def embeds_once(method: Method, source: TaskSource) -> bool:
+    return isinstance(method, EmbeddingMethod) and source.pool_size("test") is not None

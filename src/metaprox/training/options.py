@@ -1,0 +1,122 @@
+"""Parsing a recipe and its overrides with LightningCLI, and telling which settings decide a run's result."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+from jsonargparse import ArgumentError
+from pytorch_lightning import Trainer
+from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
+
+from metaprox.building import Config, require_trusted
+from metaprox.data.source import TaskSource
+from metaprox.errors import MetaProxError
+from metaprox.recipes import CONF, merge, read
+from metaprox.training.dashboard import Dashboard
+from metaprox.training.module import MetaLearner
+from metaprox.training.pretraining import Pretraining
+from metaprox.training.run_folder import RunFolder
+from metaprox.training.selection import EarlyStopping
+
+# The other trainer options say only where and how a run executes, and may change when it resumes.
+_PLAIN_TRAINER_OPTIONS = (
+    *("max_steps", "min_steps", "max_time", "val_check_interval", "log_every_n_steps", "fast_dev_run"),
+    *("accumulate_grad_batches", "gradient_clip_val", "gradient_clip_algorithm", "precision", "sync_batchnorm"),
+    *("limit_val_batches", "limit_test_batches"),
+)
+_SECTIONS = ("experiment", "method", "seed_everything", "model", "data", "early_stopping", "pretrain", "init_from")
+_LOCATIONS = ("data.root", "data.path", "data.workers", "model.compile")  # the fingerprint stands for the data
+
+
+@dataclass
+class Options:
+    config: Config  # every setting as plain values, defaults included
+    trainer_args: dict[str, Any]  # with the user's callbacks and the like instantiated
+
+
+class _Parser(LightningCLI):
+    """Stops after parsing, because a model can be built only once the data has told its shape."""
+
+    def __init__(self, recipe: Config, overrides: Sequence[str], interpolate: bool) -> None:
+        self._arguments = ["--config", json.dumps(recipe, ensure_ascii=False), *overrides]
+        mode = "omegaconf+" if interpolate else "yaml"
+        super().__init__(
+            run=False,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+            parser_kwargs={"parser_mode": mode, "exit_on_error": False, "prog": "metaprox fit", "allow_abbrev": False},
+        )
+
+    def add_default_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--experiment", type=str)
+        parser.add_argument("--method", type=str)
+        parser.add_argument("--seed_everything", type=int, default=0, help="Seeds weights and training episodes.")
+        parser.add_argument("--init_from", type=str | None, help="A run folder whose backbone to start from.")
+
+    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_subclass_arguments(TaskSource, "data", required=True, instantiate=False)
+        parser.add_class_arguments(MetaLearner, "model", skip={"spec"}, instantiate=False)
+        parser.add_class_arguments(EarlyStopping, "early_stopping", instantiate=False)
+        parser.add_class_arguments(Pretraining, "pretrain", instantiate=False)
+        parser.add_class_arguments(Dashboard, "wandb", instantiate=False)
+        parser.add_lightning_class_args(Trainer, "trainer")
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        self.config = parser.parse_args(self._arguments)
+
+    def _set_seed(self) -> None:
+        """Seeding waits until the model is built."""
+
+    def instantiate_classes(self) -> None:
+        config = json.loads(self.parser.dump(self.config, format="json", skip_none=False))
+        trainer = self.parser.instantiate_classes(self.config.clone().get("trainer") and self._only("trainer"))
+        self.options = Options(config, dict(vars(trainer.trainer)))
+
+    def _only(self, key: str) -> Any:
+        return type(self.config)(**{key: self.config[key]})
+
+
+def parse(recipe: Config, overrides: Sequence[str] = (), interpolate: bool = True) -> Options:
+    try:
+        return _Parser(recipe, overrides, interpolate).options
+    except (ArgumentError, yaml.YAMLError) as error:
+        raise MetaProxError(str(error)) from error
+
+
+def saved_recipe(folder: RunFolder, trust: Iterable[str] = ()) -> Config:
+    """A run's config without the settings of the machine that it ran on, checked to be safe to parse."""
+    saved = folder.config()
+    recipe = {section: saved[section] for section in _SECTIONS if section in saved}
+    recipe["trainer"] = {name: value for name, value in saved["trainer"].items() if name in _PLAIN_TRAINER_OPTIONS}
+    require_trusted(recipe, trust)
+    model = recipe.get("model")
+    # In any other form, the parser would take these as a class to import or a file to read.
+    nodes = [recipe.get("data"), *(model.get(part) for part in ("backbone", "method"))] if type(model) is dict else [0]
+    if not all(isinstance(node, dict) and "class_path" in node for node in nodes):
+        raise MetaProxError(f"{folder.config_file} is damaged: its data, backbone or method names no class.")
+    return merge(read(CONF / "base.yaml"), recipe)
+
+
+def _flatten(node: Any, prefix: str = "") -> dict[str, Any]:
+    if not isinstance(node, dict):
+        return {prefix.removesuffix("."): node}
+    flat: dict[str, Any] = {}
+    for key, value in node.items():
+        flat |= _flatten(value, prefix if key == "init_args" else f"{prefix}{key}.")
+    return flat
+
+
+def identity(config: Config) -> dict[str, Any]:
+    """The settings that decide a run's result, by their command-line names."""
+    trainer = {name: config["trainer"].get(name) for name in (*_PLAIN_TRAINER_OPTIONS, "callbacks", "plugins")}
+    flat = _flatten({section: config.get(section) for section in _SECTIONS} | {"trainer": trainer})
+    return {name: value for name, value in flat.items() if name not in _LOCATIONS}
+
+
+def recipe_digest(config: Config, fingerprint: str) -> str:
+    """Equal for runs that differ only in their seed."""
+    settings = identity(config) | {"seed_everything": None, "fingerprint": fingerprint}
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]

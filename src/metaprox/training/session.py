@@ -1,0 +1,139 @@
+"""Assembling the Trainer, the module and the data module that a config describes."""
+
+import logging
+import math
+import warnings
+from functools import partial
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.callbacks import ProgressBar
+from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
+from torch import Tensor
+
+from metaprox.building import instantiate
+from metaprox.data.source import TaskSource
+from metaprox.episode import TaskSpec
+from metaprox.errors import MetaProxError
+from metaprox.training import hardware
+from metaprox.training.datamodule import EpisodeDataModule
+from metaprox.training.metrics import summarise
+from metaprox.training.module import MetaLearner, embeds_once
+from metaprox.training.options import Options
+from metaprox.training.progress import StepBar
+from metaprox.training.recorder import AtomicCheckpoints, Recorder
+
+_EPOCH_OPTIONS = ("max_epochs", "min_epochs", "limit_train_batches", "overfit_batches", "check_val_every_n_epoch")
+
+
+class _StopOnSigterm(Callback):
+    """Lightning looks for the signal only between training batches."""
+
+    def on_test_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        if trainer.received_sigterm:
+            raise SIGTERMException
+
+    on_validation_batch_end = on_test_batch_end
+
+
+class Session:
+    """`--trainer.*` counts in optimiser steps, and is converted here to Lightning's batches of several steps."""
+
+    def __init__(self, options: Options, source: TaskSource, spec: TaskSpec) -> None:
+        _quieten_lightning()
+        hardware.tune_process(spec)
+        self.config, self.source = options.config, source
+        self.args = args = _in_steps(options.trainer_args)
+        self.interval, self.log_every = args["val_check_interval"], args["log_every_n_steps"]
+        stride = math.gcd(self.interval, self.log_every) if hardware.is_small(spec) else 1
+
+        torch.manual_seed(self.config["seed_everything"])
+        model = self.config["model"]
+        parts = {part: partial(instantiate, model[part]) for part in ("backbone", "method")}
+        clipping = {"clip_norm": args.pop("gradient_clip_val") or model["clip_norm"]}
+        self.module = MetaLearner(spec, **(model | parts | clipping))
+        accumulate = args.pop("accumulate_grad_batches")
+        self.data = EpisodeDataModule(source, self.config["seed_everything"], stride, accumulate, self._test_batch())
+
+        args["val_check_interval"] = self.interval // stride
+        if args["accelerator"] == "auto":
+            args["accelerator"] = hardware.choose_accelerator(spec)
+        args["precision"] = args["precision"] or hardware.choose_precision(spec, args["accelerator"])
+        if not source.val_tasks:
+            args["limit_val_batches"] = 0
+
+    def _test_batch(self) -> int:
+        """Tasks evaluated at once, so that memory stays flat."""
+        spec, method = self.source.spec, self.module.method
+        points = spec.outputs * (self.source.shots + self.source.queries)
+        if embeds_once(method, self.source):
+            return min(250, max(1, 2**22 // (points * method.features)))
+        return min(250 if hardware.is_small(spec) else 8, max(1, 2**22 // (points * math.prod(spec.input_shape))))
+
+    def build_trainer(self, recorder: Recorder | None = None) -> Trainer:
+        args = dict(self.args)
+        callbacks = [_StopOnSigterm(), *_as_list(args["callbacks"])]
+        if args["enable_progress_bar"] is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
+            callbacks.append(StepBar(recorder))
+        try:
+            self.trainer = Trainer(**args | {"callbacks": callbacks, "plugins": self._plugins()})
+        except (MisconfigurationException, ValueError) as error:
+            raise MetaProxError(f"--trainer: {error}") from error
+        if recorder:  # after the timer of `max_time`, so that it sees a decision to stop
+            self.trainer.callbacks.append(recorder)  # type: ignore[attr-defined]
+        if getattr(self.trainer.strategy, "_start_method", "popen") != "popen":
+            raise MetaProxError("Spawned and forked ranks cannot report back. Use --trainer.strategy=ddp.")
+        return self.trainer
+
+    def _plugins(self) -> list[Any]:
+        return [AtomicCheckpoints(), *_as_list(self.args["plugins"])]
+
+    def test(self) -> tuple[dict[str, Any], Tensor]:
+        """The module's score on the test episodes with its protocol, and each task's score."""
+        self.trainer.test(self.module, datamodule=self.data, verbose=False)
+        method, scores = self.module.method, self.module.test_scores
+        if not scores.isfinite().all():
+            raise MetaProxError(f"The score of {int((~scores.isfinite()).sum())} test task(s) is not a number.")
+        result = {
+            "metric": method.objective.metric,
+            **summarise(scores),
+            **{name: self.config[name] for name in ("experiment", "method")},
+            "seed": self.config["seed_everything"],
+            "protocol": self.source.protocol() | {"fingerprint": self.source.fingerprint()},
+            "transductive": method.transductive,
+            "solver_residual": self.module.solver_residual,
+        }
+        return result, scores
+
+
+def _in_steps(trainer_args: dict[str, Any]) -> dict[str, Any]:
+    args = dict(trainer_args)
+    for name in _EPOCH_OPTIONS:
+        if args[name]:
+            raise MetaProxError(f"Episodes never run out, so --trainer.{name} has no use. Set --trainer.max_steps.")
+    if few := int(args.pop("fast_dev_run")):
+        args |= {"max_steps": few, "limit_val_batches": few, "limit_test_batches": few}
+    for name in ("max_steps", "val_check_interval", "log_every_n_steps", "accumulate_grad_batches"):
+        if not (isinstance(args[name], int) and args[name] > 0):
+            raise MetaProxError(f"--trainer.{name} must be a positive whole number, not {args[name]}.")
+    if args.pop("gradient_clip_algorithm") == "value":
+        raise MetaProxError("Gradients are clipped by norm only. Drop --trainer.gradient_clip_algorithm.")
+    if args["limit_test_batches"] == 0:
+        raise MetaProxError("A run ends with a test. For a short one, set --data.test_tasks=2.")
+    if str(args["precision"]).removesuffix("-mixed") not in ("None", "32", "32-true", "16", "bf16"):
+        raise MetaProxError("--trainer.precision is one of 32-true, bf16-mixed and 16-mixed.")
+    # Inner loops need gradients in evaluation, episodes are dealt by index, and the recorder saves.
+    fixed = ("inference_mode", "use_distributed_sampler", "enable_checkpointing")
+    return args | dict.fromkeys(fixed, False) | {"num_sanity_val_steps": 0}
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _quieten_lightning() -> None:
+    for name in ("pytorch_lightning", "lightning_fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    for message in ("GPU available but not used", ".*LeafSpec", "Found .* module.* in eval mode"):
+        warnings.filterwarnings("ignore", message)

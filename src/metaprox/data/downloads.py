@@ -33,14 +33,15 @@ class Remote:
                 f"{self.checksum}. Delete it and get it again from {self.url}"
             )
 
-    def fetch(self, path: Path, download: bool) -> None:
+    def fetch(self, path: Path, download: bool, alternative: str = "") -> None:
         """Make sure that `path` exists. A file that is already there is left alone; a download is checked."""
         if path.is_file():
             return
         if not download:
+            tried = f"{alternative}, and no file" if alternative else "file"
             raise MetaProxError(
-                f"There is no file {path.absolute()}. Pass --data.download=true, save {self.url} there, "
-                "or point --data.root at your copy."
+                f"There is no {tried} {path.absolute()}. Point --data.root at your copy, pass --data.download=true, "
+                f"or save that file yourself from {self.url}"
             )
         try:
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,7 @@
 """The CSV files that come with the benchmarks."""
 
 import csv
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from metaprox.errors import MetaProxError
@@ -16,8 +16,7 @@ def read_listing(path: Path, columns: Sequence[str]) -> dict[str, list[str]]:
     start, delimiter, header = _find_header(path, lines, columns)
     places = [header.index(column.lower()) for column in columns]
     listing: dict[str, list[str]] = {}
-    for number, line in enumerate(lines[start:], start + 1):
-        row = _cells(line, delimiter)
+    for number, row in enumerate(_rows(path, lines[start:], delimiter), start + 1):
         if not any(row):
             continue
         if any(row[len(header) :]):
@@ -32,15 +31,19 @@ def read_listing(path: Path, columns: Sequence[str]) -> dict[str, list[str]]:
     return listing
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+def _rows(path: Path, lines: list[str], delimiter: str) -> Iterator[list[str]]:
+    try:
+        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
+            yield [cell.strip() for cell in row]
+    except csv.Error as error:
+        raise MetaProxError(f"{path} is not a CSV file ({error}). Restore the original file.") from error
 
 
 def _find_header(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
     """The header's line number, delimiter and lower-case names."""
     for number, line in enumerate(lines[:20], 1):
         for delimiter in ",;\t|":
-            header = _cells(line[: csv.field_size_limit()].lower(), delimiter)
+            header = next(_rows(path, [line.lower()], delimiter))
             if all(header.count(column.lower()) == 1 for column in columns):
                 return number, delimiter, header
     names = ", ".join(columns if len(columns) < 4 else [*columns[:2], "...", columns[-1]])

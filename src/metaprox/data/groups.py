@@ -1,0 +1,40 @@
+"""A vectorised draw of distinct rows from distinct groups, such as the classes of a pool or the tasks of a table."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from metaprox.data.draws import uniforms
+
+
+def distinct(draws: NDArray[np.float64], below: ArrayLike) -> NDArray[np.int64]:
+    """Turn uniform draws (..., k) into k distinct members of range(below) in random order; `below` broadcasts to (...).
+
+    Draw j picks a rank among the `below - j` members still free. Decoding the ranks, a Lehmer code, costs O(k²)
+    however large `below` is.
+    """
+    count = draws.shape[-1]
+    free = np.asarray(below)[..., None] - np.arange(count)
+    if (free < 1).any():
+        raise ValueError(f"Cannot draw {count} distinct members from {np.min(below)}.")
+    picks = np.ascontiguousarray(np.moveaxis(draws * free, -1, 0), dtype=np.int64)
+    for j in reversed(range(count - 1)):
+        picks[j + 1 :] += picks[j + 1 :] >= picks[j]
+    return np.ascontiguousarray(np.moveaxis(picks, 0, -1))
+
+
+class Groups:
+    """Consecutive runs of rows: the first `sizes[0]` rows are group 0, and so on."""
+
+    def __init__(self, sizes: ArrayLike) -> None:
+        self.sizes = np.asarray(sizes, dtype=np.int64)
+        self.starts = self.sizes.cumsum() - self.sizes
+        self.total = int(self.sizes.sum())
+
+    def group_of(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        return self.starts.searchsorted(rows, side="right") - 1
+
+    def draw(self, seed: int, stream: str, indices: NDArray[np.int64], groups: int, rows: int) -> NDArray[np.int64]:
+        """(len(indices), groups, rows) row numbers. Each group is equally likely, whatever its size."""
+        chosen = distinct(uniforms(seed, f"{stream}/groups", indices, groups), len(self.sizes))
+        draws = uniforms(seed, f"{stream}/rows", indices, groups * rows).reshape(len(indices), groups, rows)
+        return self.starts[chosen, None] + distinct(draws, self.sizes[chosen])

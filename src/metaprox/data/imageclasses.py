@@ -1,0 +1,161 @@
+"""N-way K-shot episodes from pools of labelled images."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from metaprox.data.cache import Pool, image_pool, joint_digest
+from metaprox.data.draws import permutations, uniforms
+from metaprox.data.groups import Groups, distinct
+from metaprox.data.imageformat import JITTER_DRAWS, ImageFormat
+from metaprox.data.source import SPLITS, Split, TaskSource
+from metaprox.data.tasksets import TaskSetGroups
+from metaprox.episode import Episode, TaskSpec
+from metaprox.errors import MetaProxError
+
+Listing = Mapping[str, Sequence[str | Path]]
+SAMPLERS = {"learn2learn": TaskSetGroups, "groups": Groups}
+
+
+@dataclass(kw_only=True, eq=False)
+class ImageClasses(TaskSource):
+    """Classification among a few classes of a split. A subclass gives `list_images`, and may change `image_format`.
+
+    Args:
+        ways: Classes per task.
+        train_ways: Classes per training task, if not as at test.
+        train_shots: Support images per class in training, if not as at test.
+        train_queries: Query images per class in training, if not as at test.
+        augment: Augment training images.
+        sampler: What draws the episodes: a learn2learn task set, or a vectorised draw that needs no extra library.
+        whole_class_batch: If above 0, a training task is this many random images, labelled among all the training
+            classes, with no support set. For pretraining a backbone.
+    """
+
+    tasks_per_step: int = 4
+    ways: int = 5
+    train_ways: int | None = None
+    train_shots: int | None = None
+    train_queries: int | None = None
+    augment: bool = True
+    sampler: Literal["learn2learn", "groups"] = "learn2learn"
+    whole_class_batch: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require(ways=2, train_ways=2, train_shots=1, train_queries=1, whole_class_batch=0)
+        if self.sampler not in SAMPLERS:
+            raise MetaProxError(f"--data.sampler must be learn2learn or groups, not {self.sampler!r}.")
+
+    @abstractmethod
+    def list_images(self, split: Split) -> Listing:
+        """Each class's name and files, in an order that is the same on every machine."""
+
+    @property
+    def image_format(self) -> ImageFormat:
+        """Known without `prepare`, so that a trained model can read new images where the data set is absent."""
+        return ImageFormat()
+
+    def prepare(self) -> None:
+        self._pools: dict[Split, Pool] = {}
+        self._groups: dict[Split, Groups] = {}
+        for split in SPLITS:
+            pool = self._open(split)
+            if pool is None and split == "val" and not self.val_tasks:
+                continue
+            if pool is None:
+                raise MetaProxError(f"The {split} split of {type(self).__name__} has no images. Check the data's path.")
+            self._pools[split] = pool
+            if split != "val" or self.val_tasks:
+                self._refuse_impossible(split)
+            self._groups[split] = SAMPLERS[self.sampler](list(self.classes(split).values()))
+
+    def _open(self, split: Split) -> Pool | None:
+        listing = self.list_images(split)
+        if not any(listing.values()):
+            return None
+        if empty := [name for name, files in listing.items() if not files]:
+            raise MetaProxError(f"Class {empty[0]!r} of the {split} split has no images. Add some, or remove it.")
+        return image_pool(f"{type(self).__name__.lower()}-{split}", listing, self.image_format)
+
+    def classes(self, split: Split) -> dict[str, int]:
+        """Each class's name and number of images, in the pool's order."""
+        return self._pools[split].classes
+
+    def _task_size(self, split: Split) -> tuple[int, int, int]:
+        if split != "train":
+            return self.ways, self.shots, self.queries
+        return self.train_ways or self.ways, self.train_shots or self.shots, self.train_queries or self.queries
+
+    def _refuse_impossible(self, split: Split) -> None:
+        def option(name: str) -> str:
+            return f"--data.train_{name}" if split == "train" and getattr(self, f"train_{name}") else f"--data.{name}"
+
+        classes = self.classes(split)
+        if split == "train" and self.whole_class_batch:
+            if self.whole_class_batch > (images := sum(classes.values())):
+                raise MetaProxError(f"The train split has only {images} images. Lower --data.whole_class_batch.")
+            return
+        ways, shots, queries = self._task_size(split)
+        if len(classes) < ways:
+            raise MetaProxError(
+                f"The {split} split has {len(classes)} classes, {ways - len(classes)} too few for {ways} ways. "
+                f"Lower {option('ways')}."
+            )
+        name, size = min(classes.items(), key=lambda item: item[1])
+        if size < shots + queries:
+            raise MetaProxError(
+                f"Class {name!r} of the {split} split has {size} images, {shots + queries - size} too few for "
+                f"{shots} shots and {queries} queries. Lower {option('shots')} or {option('queries')}."
+            )
+
+    @property
+    def spec(self) -> TaskSpec:
+        return TaskSpec("classification", self.image_format.shape, self.ways, len(self._groups["train"].sizes))
+
+    def fingerprint(self) -> str:
+        return joint_digest(self._pools.values())
+
+    def protocol(self) -> dict[str, Any]:
+        return {**super().protocol(), "sampler": self.sampler}
+
+    def pool_size(self, split: Split) -> int:
+        return self._groups[split].total
+
+    def draw(self, split: Split, indices: NDArray[np.int64], seed: int) -> Episode:
+        groups = self._groups[split]
+        if split == "train" and self.whole_class_batch:
+            rows = distinct(uniforms(seed, "train/batch", indices, self.whole_class_batch), groups.total)
+            x, y = torch.from_numpy(rows), torch.from_numpy(groups.group_of(rows))
+            episode = Episode(x[:, :0], y[:, :0], x, y, len(groups.sizes))
+        else:
+            ways, shots, queries = self._task_size(split)
+            rows = groups.draw(seed, split, indices, ways, shots + queries)
+            support = _shuffled(rows[..., :shots], seed, f"{split}/support", indices)
+            episode = Episode(*support, *_shuffled(rows[..., shots:], seed, f"{split}/query", indices), ways)
+        if split != "train" or not self.augment:
+            return episode
+        images = episode.support_x.shape[1] + episode.query_x.shape[1]
+        jitter = torch.from_numpy(uniforms(seed, "train/jitter", indices, images * JITTER_DRAWS)).float()
+        return episode._replace(jitter=jitter.unflatten(1, (images, JITTER_DRAWS)))
+
+    def pixels(self, split: Split, rows: Tensor) -> Tensor:
+        """uint8 (r, h, w, c) for rows (r,) of the pool."""
+        return self._pools[split].take(rows)
+
+    def inputs(self, split: Split, rows: Tensor, jitter: Tensor | None = None) -> Tensor:
+        return self.image_format.inputs(self.pixels(split, rows), jitter)
+
+
+def _shuffled(rows: NDArray[np.int64], seed: int, stream: str, indices: NDArray[np.int64]) -> tuple[Tensor, Tensor]:
+    """Shuffle rows (tasks, ways, k) and their labels. Way j is label j, since the ways come in random order."""
+    tasks, ways, each = rows.shape
+    order = torch.from_numpy(permutations(seed, stream, indices, ways * each))
+    return torch.from_numpy(rows.reshape(tasks, ways * each)).gather(1, order), order // each

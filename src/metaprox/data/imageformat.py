@@ -1,0 +1,99 @@
+"""From uint8 pixels to a network's inputs, a whole batch at a time."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+from torch.nn.functional import pad
+
+from metaprox.data.imagefiles import read_image
+
+JITTER_DRAWS = 6  # top, left, flip, brightness, contrast, saturation
+_LUMA = (0.299, 0.587, 0.114)
+
+
+@cache
+def _constant(values: tuple[float, ...], device: torch.device) -> Tensor:
+    """Copied to each device once, since a copy makes the host wait."""
+    return torch.tensor(values, dtype=torch.float32, device=device)
+
+
+@dataclass(frozen=True)
+class ImageFormat:
+    """How images are sized, normalised and augmented. The defaults are mini-ImageNet's.
+
+    Args:
+        size: Height and width.
+        mean: Subtracted from each channel on a scale of 0 to 1. One value means greyscale, three mean colour.
+        std: What each channel is then divided by.
+        shift: Augmentation moves an image by up to this many pixels each way.
+        fill: The pixel value that a shift uncovers.
+        flip: Whether augmentation mirrors half the images.
+        colour: Brightness, contrast and saturation are each scaled by a factor within 1 ± colour.
+    """
+
+    size: int = 84
+    mean: tuple[float, ...] = (0.472, 0.453, 0.410)
+    std: tuple[float, ...] = (0.277, 0.268, 0.284)
+    shift: int = 8
+    fill: int = 0
+    flip: bool = True
+    colour: float = 0.4
+
+    @property
+    def channels(self) -> int:
+        return len(self.mean)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.channels, self.size, self.size
+
+    def read(self, source: str | Path | Image.Image) -> NDArray[np.uint8]:
+        return read_image(source, self.size, self.channels)
+
+    def inputs(self, pixels: Tensor, jitter: Tensor | None = None) -> Tensor:
+        """Channels-last float32 (r, c, h, w) from uint8 (r, h, w, c), augmented by uniform draws (r, JITTER_DRAWS)."""
+        # Channels are interleaved along a line, so that each pass below runs over long contiguous stretches.
+        lines = pixels.flatten(2)
+        with torch.autocast(pixels.device.type, enabled=False):
+            if jitter is None:
+                values = lines.float()
+            else:
+                flipped = jitter[:, 2] < (0.5 if self.flip else 0)
+                values = self._recolour(self._move(lines, jitter[:, :2], flipped).float(), jitter[:, 3:], flipped)
+            mean, std = (_constant(tuple(stat) * self.size, pixels.device) for stat in (self.mean, self.std))
+            torch.addcmul(-mean / std, values, 1 / (255 * std), out=values)
+        return values.view(pixels.shape).permute(0, 3, 1, 2)
+
+    def _move(self, lines: Tensor, draws: Tensor, flipped: Tensor) -> Tensor:
+        """Pad, mirror and crop (r, h, w·c), by copying each line of the crop from its place in the padded batch.
+
+        Mirroring reverses a line's bytes, which is fast but also turns RGB into BGR. `_recolour` turns it back.
+        """
+        count, height, width = lines.shape
+        padded = pad(lines, (self.shift * self.channels,) * 2 + (self.shift,) * 2, value=self.fill)
+        both = torch.cat([padded, padded.flip(2)]) if self.flip else padded
+        top, left = (draws * (2 * self.shift + 1)).long().clamp_(max=2 * self.shift).T
+        image = torch.arange(count, device=lines.device) + count * flipped
+        line = (image * both.shape[1] + top)[:, None] + torch.arange(height, device=lines.device)
+        starts = line * both.shape[2] + left[:, None] * self.channels
+        return both.flatten().unfold(0, width, 1).index_select(0, starts.flatten()).view(lines.shape)
+
+    def _recolour(self, lines: Tensor, draws: Tensor, flipped: Tensor) -> Tensor:
+        """Scale brightness, contrast and saturation. They commute, so together they are one affine map per image."""
+        count, channels = len(lines), self.channels
+        if channels == 1 and not self.colour:
+            return lines
+        brightness, contrast, saturation = (1 + self.colour * (2 * draws - 1)).T[..., None, None]
+        identity = torch.eye(channels, device=lines.device)
+        to_rgb = torch.where(flipped[:, None, None], identity.flip(0), identity)
+        to_grey = to_rgb @ _constant(_LUMA if channels == 3 else (1.0,), lines.device)[:, None]  # (r, c, 1)
+        average = lines.mean(1).view(count, -1, channels).mean(1, keepdim=True)  # (r, 1, c)
+        matrix = brightness * contrast * (saturation * to_rgb + (1 - saturation) * to_grey)
+        offset = brightness * (1 - contrast) * (average @ to_grey)
+        return torch.bmm(lines.view(count, -1, channels), matrix).add_(offset).clamp_(0, 255).view(lines.shape)

@@ -1,0 +1,88 @@
+"""Handwritten characters of 50 alphabets (Lake et al., 2015), split as by Vinyals et al. (2016)."""
+
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from torch import Tensor
+
+from metaprox.data.downloads import Remote
+from metaprox.data.imageclasses import ImageClasses, Listing
+from metaprox.data.imagefiles import image_files, subfolders
+from metaprox.data.imageformat import ImageFormat
+from metaprox.data.source import Split
+from metaprox.errors import MetaProxError
+
+_ADDRESS = "https://raw.githubusercontent.com/brendenlake/omniglot/master/python"
+REMOTES = {
+    "images_background": Remote(f"{_ADDRESS}/images_background.zip", "md5", "68d2efa1b9178cc56df9314c21c6e718"),
+    "images_evaluation": Remote(f"{_ADDRESS}/images_evaluation.zip", "md5", "6b91aef0f799c5bb55b94e3f2daec811"),
+}
+VAL_ALPHABETS = {"Armenian", "Bengali", "Early_Aramaic", "Hebrew", "Mkhedruli_(Georgian)"}
+FIRST_TEST_CHARACTER = "Gurmukhi/character42"
+TURNS = 4
+
+
+def vinyals_split(part: str, character: str) -> Split:
+    """The split of "alphabet/characterNN". The test split is the alphabetical tail of `images_evaluation`."""
+    if part == "images_evaluation" and character >= FIRST_TEST_CHARACTER:
+        return "test"
+    return "val" if character.partition("/")[0] in VAL_ALPHABETS else "train"
+
+
+@dataclass(kw_only=True, eq=False)
+class Omniglot(ImageClasses):
+    """28x28 characters with ink at 1. Each rotation by 90 degrees is a class of its own.
+
+    Args:
+        augment: Shift training images by up to 2 pixels.
+        download: Fetch the two archives if they are missing.
+    """
+
+    augment: bool = False
+    download: bool = False
+
+    @property
+    def image_format(self) -> ImageFormat:
+        # (x - 1) / -1 turns black on white into 1 on 0.
+        return ImageFormat(size=28, mean=(1.0,), std=(-1.0,), shift=2, fill=255, flip=False, colour=0)
+
+    def list_images(self, split: Split) -> Listing:
+        return {
+            name: image_files(character)
+            for part in REMOTES
+            for alphabet in subfolders(self._unpacked(part))
+            for character in subfolders(alphabet)
+            if vinyals_split(part, name := f"{alphabet.name}/{character.name}") == split
+        }
+
+    def _unpacked(self, part: str) -> Path:
+        root = Path(self.root).expanduser()
+        folder = root / "omniglot" / part
+        for candidate in (folder, root / "omniglot-py" / part):  # the second is torchvision's
+            if candidate.is_dir():
+                return candidate
+        archive = folder.with_suffix(".zip")
+        REMOTES[part].fetch(archive, self.download, alternative=f"folder {folder.absolute()}")
+        try:
+            with zipfile.ZipFile(archive) as packed, TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
+                packed.extractall(scratch)
+                Path(scratch, part).rename(folder)
+        except (OSError, zipfile.BadZipFile) as error:
+            if not folder.is_dir():  # else another process unpacked it first
+                REMOTES[part].verify(archive)
+                raise MetaProxError(f"Cannot unpack {archive} ({error}). Unpack it as {folder}.") from error
+        return folder
+
+    def classes(self, split: Split) -> dict[str, int]:
+        upright = super().classes(split)
+        return {f"{name}/rot{90 * turn:03}": size for turn in range(TURNS) for name, size in upright.items()}
+
+    def pixels(self, split: Split, rows: Tensor) -> Tensor:
+        stored = self.pool_size(split) // TURNS
+        upright = super().pixels(split, rows % stored)
+        places = torch.arange(upright.shape[1:].numel(), device=rows.device).view(upright.shape[1:])
+        turned = torch.stack([places.rot90(turn) for turn in range(TURNS)]).flatten(1)
+        return upright.flatten(1).gather(1, turned.index_select(0, rows // stored)).view(upright.shape)

@@ -37,6 +37,18 @@ def _test(args: argparse.Namespace, overrides: list[str]) -> None:
             write_json(args.out, result)
 
 
+def _report(args: argparse.Namespace, overrides: list[str]) -> None:
+    from metaprox.report.command import report
+
+    report(args.runs, args.out)
+
+
+def _reproduce(args: argparse.Namespace, overrides: list[str]) -> None:
+    from metaprox.reproduce import reproduce
+
+    reproduce(args.table, args.seeds, args.runs, args.jobs, args.method, overrides)
+
+
 def _is_first_rank() -> bool:
     from pytorch_lightning.utilities import rank_zero_only
 
@@ -66,9 +78,6 @@ def _parser() -> argparse.ArgumentParser:
             run.__name__.strip("_"), help=description, description=description, epilog=epilog, allow_abbrev=False
         )
         sub.set_defaults(run=run, takes_overrides=overrides)
-        sub.add_argument(
-            "--trust", action="append", default=[], metavar="PACKAGE", help="let a run folder import its classes"
-        )
         return sub
 
     fit = command(_fit, "Train, or resume, then test the best weights.", overrides=True)
@@ -80,6 +89,22 @@ def _parser() -> argparse.ArgumentParser:
     test = command(_test, "Score a run's best weights.", overrides=True)
     test.add_argument("--run_dir", type=Path, metavar="DIR", required=True)
     test.add_argument("--out", type=Path, metavar="FILE.json", help="also write the result there")
+
+    for sub in (fit, test):
+        sub.add_argument(
+            "--trust", action="append", default=[], metavar="PACKAGE", help="let a run folder import its classes"
+        )
+
+    report = command(_report, "Turn run folders into one HTML page, with its tables in Markdown and LaTeX.")
+    report.add_argument("runs", type=Path, nargs="+", metavar="DIR", help="run folders, or folders that hold them")
+    report.add_argument("--out", type=Path, metavar="FILE.html", required=True)
+
+    reproduce = command(_reproduce, "Run everything behind one of the paper's tables, then report it.", overrides=True)
+    reproduce.add_argument("--table", type=int, choices=(1, 2, 3, 4), required=True)
+    reproduce.add_argument("--seeds", type=int, help="default: as many as the paper used")
+    reproduce.add_argument("--runs", type=Path, default=Path("runs"), metavar="DIR", help="default: runs")
+    reproduce.add_argument("--jobs", type=int, help="runs at once (default: as many as the machine allows)")
+    reproduce.add_argument("--method", action="append", default=[], metavar="NAME", help="only these rows")
     return parser
 
 

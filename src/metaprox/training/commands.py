@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from metaprox.building import Config, instantiate
 from metaprox.data.source import TaskSource
 from metaprox.errors import MetaProxError
 from metaprox.files import write_text
+from metaprox.inference import finishing
+from metaprox.report.curves import fitted_curves_picture
 from metaprox.training import hardware
 from metaprox.training.dashboard import Dashboard
 from metaprox.training.options import Options, identity, parse, recipe_digest, saved_recipe
@@ -48,6 +51,7 @@ def test(run_dir: str | Path, overrides: Sequence[str] = (), trust: Sequence[str
     folder = RunFolder(run_dir)
     options = parse(saved_recipe(folder, trust), overrides, interpolate=False)
     source, spec = _open_source(options.config), folder.spec()
+    finishing.reopen(folder, source)
     if (source.spec.kind, source.spec.input_shape) != (spec.kind, spec.input_shape):
         raise MetaProxError(f"{folder.path} was trained on {spec}, and these tasks are {source.spec}.")
     session = Session(options, source, spec)
@@ -126,7 +130,8 @@ def _fit(options: Options, source: TaskSource, folder: RunFolder) -> RunFolder:
                 "hardware": hardware.describe(trainer.strategy.root_device, trainer.world_size),
             }
             write_text(folder.scores_file, "".join(f"{line}\n" for line in [result["metric"], *scores.tolist()]))
-            dashboard.finish(recorder.rows, result)
+            result |= finishing.finish(folder, source, session.module.method.eval())
+            dashboard.finish(recorder.rows, result, partial(fitted_curves_picture, source, session.module.method))
             write_json(folder.result_file, result)  # last, because it marks the run as finished
     trainer.strategy.barrier()
     return folder

@@ -1,8 +1,8 @@
 """Weights & Biases."""
 
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 from metaprox.errors import MetaProxError
@@ -68,7 +68,7 @@ class Dashboard:
                     self._run.log(row, step=row["step"], commit=True)
                     self._next_step = row["step"] + 1
 
-    def finish(self, rows: list[dict[str, float]], result: dict[str, Any], picture: Path | None = None) -> None:
+    def finish(self, rows: list[dict[str, float]], result: dict[str, Any], draw_curves: Callable[[], Any]) -> None:
         if self.mode == "disabled":
             return
         import wandb
@@ -76,7 +76,7 @@ class Dashboard:
         if self._run is None:
             self._start()
         self.update(rows)
-        if picture is not None:
-            self._run.log({"fitted_curves": wandb.Image(str(picture))})
+        if (picture := draw_curves()) is not None:
+            self._run.log({"fitted_curves": wandb.Image(picture)})
         self._run.summary.update({f"test_{result['metric']}": result["mean"], "test_ci95": result["ci95"]})
         self._run.finish()

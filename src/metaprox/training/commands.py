@@ -22,9 +22,10 @@ from metaprox.training.dashboard import Dashboard
 from metaprox.training.options import Options, identity, parse, recipe_digest, saved_recipe
 from metaprox.training.pretraining import Pretraining
 from metaprox.training.recorder import Recorder
-from metaprox.training.run_folder import RunFolder, load_tensors, write_json
+from metaprox.training.run_folder import RunFolder, write_json
 from metaprox.training.selection import EarlyStopping
 from metaprox.training.session import Session
+from metaprox.training.tensor_files import load_tensors
 
 _LIBRARIES = ("metaprox", "torch", "pytorch-lightning", "torchmetrics", "numpy", "pillow", "learn2learn", "qpth")
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import yaml
-from jsonargparse import ArgumentError
+from jsonargparse import ArgumentError, Namespace
 from pytorch_lightning import Trainer
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 
@@ -72,11 +72,8 @@ class _Parser(LightningCLI):
 
     def instantiate_classes(self) -> None:
         config = json.loads(self.parser.dump(self.config, format="json", skip_none=False))
-        trainer = self.parser.instantiate_classes(self.config.clone().get("trainer") and self._only("trainer"))
-        self.options = Options(config, dict(vars(trainer.trainer)))
-
-    def _only(self, key: str) -> Any:
-        return type(self.config)(**{key: self.config[key]})
+        trainer = self.parser.instantiate_classes(Namespace(trainer=self.config.trainer)).trainer
+        self.options = Options(config, dict(vars(trainer)))
 
 
 def parse(recipe: Config, overrides: Sequence[str] = (), interpolate: bool = True) -> Options:

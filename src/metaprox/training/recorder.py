@@ -15,8 +15,9 @@ from metaprox.errors import MetaProxError
 from metaprox.files import write_text
 from metaprox.training.dashboard import Dashboard
 from metaprox.training.metrics import summarise
-from metaprox.training.run_folder import RunFolder, load_tensors, save_tensors
+from metaprox.training.run_folder import RunFolder
 from metaprox.training.selection import EarlyStopping
+from metaprox.training.tensor_files import load_tensors, save_tensors
 
 
 class AtomicCheckpoints(TorchCheckpointIO):

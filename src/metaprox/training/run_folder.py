@@ -1,44 +1,25 @@
-"""The files of one run. Reading them needs neither Lightning nor the data."""
+"""The files of one run. Only its weights need torch, which is slow to import."""
+
+from __future__ import annotations
 
 import json
-import pickle
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import filelock
-import torch
 import yaml
 
-from metaprox.building import Config, build_method, require_trusted
-from metaprox.episode import TaskSpec
 from metaprox.errors import MetaProxError
-from metaprox.files import atomic_write, write_text
-from metaprox.methods.base import Method
+from metaprox.files import write_text
+
+if TYPE_CHECKING:
+    from metaprox.building import Config
+    from metaprox.episode import TaskSpec
+    from metaprox.methods.base import Method
 
 FORMAT_VERSION = 1
-
-
-def save_tensors(content: dict[str, Any], path: Path) -> None:
-    # Through a Python file, so that a full disk raises OSError with its cause.
-    with atomic_write(path) as partial, partial.open("wb") as file:
-        try:
-            torch.save(content, file)
-        except RuntimeError as error:
-            raise error.__context__ if isinstance(error.__context__, OSError) else error from None
-
-
-def load_tensors(path: Path) -> dict[str, Any]:
-    """Read tensors and plain values only: a file cannot run code."""
-    with path.open("rb") as file:
-        try:
-            return torch.load(file, map_location="cpu", weights_only=True)
-        except (RuntimeError, OSError, EOFError, pickle.UnpicklingError) as error:
-            raise MetaProxError(
-                f"{path} is truncated, damaged or holds more than weights. Restore it from a copy, or delete it and "
-                "the run's last.ckpt to train again from the start."
-            ) from error
 
 
 class RunFolder:
@@ -106,11 +87,15 @@ class RunFolder:
         return self._read(self.result_file)
 
     def spec(self) -> TaskSpec:
+        from metaprox.episode import TaskSpec
+
         saved = self.record()["spec"]
         return TaskSpec(**{**saved, "input_shape": tuple(saved["input_shape"])})
 
     def best(self) -> dict[str, Any]:
         """The best `weights`, with their `step` and `val_score`."""
+        from metaprox.training.tensor_files import load_tensors
+
         self.record()
         if not self.best_file.exists():
             raise MetaProxError(f"{self.path} has no weights yet. Finish it: metaprox fit --run_dir {self.path}")
@@ -124,6 +109,10 @@ class RunFolder:
 
     def method(self, trust: Iterable[str] = ()) -> Method:
         """The trained method, in evaluation mode."""
+        import torch
+
+        from metaprox.building import build_method, require_trusted
+
         model = self.config()["model"]
         require_trusted(model, trust)
         with torch.random.fork_rng(devices=[]):

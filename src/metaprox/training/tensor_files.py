@@ -1,0 +1,31 @@
+"""Saving and loading weights and checkpoints."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from metaprox.errors import MetaProxError
+from metaprox.files import atomic_write
+
+
+def save_tensors(content: dict[str, Any], path: Path) -> None:
+    # Through a Python file, so that a full disk raises OSError with its cause.
+    with atomic_write(path) as partial, partial.open("wb") as file:
+        try:
+            torch.save(content, file)
+        except RuntimeError as error:
+            raise error.__context__ if isinstance(error.__context__, OSError) else error from None
+
+
+def load_tensors(path: Path) -> dict[str, Any]:
+    """Read tensors and plain values only: a file cannot run code."""
+    with path.open("rb") as file:
+        try:
+            return torch.load(file, map_location="cpu", weights_only=True)
+        except (RuntimeError, OSError, EOFError, pickle.UnpicklingError) as error:
+            raise MetaProxError(
+                f"{path} is truncated, damaged or holds more than weights. Restore it from a copy, or delete it and "
+                "the run's last.ckpt to train again from the start."
+            ) from error

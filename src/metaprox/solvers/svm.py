@@ -17,7 +17,7 @@ from metaprox.solvers.problem import (
     result_dtype,
 )
 
-_JITTER = 1e-9
+_JITTER = 1e-13
 _TOLERANCE = 1e-3
 
 
@@ -58,7 +58,7 @@ def _solve(gram: Tensor, prior: Tensor, targets: Tensor) -> Tensor:
     coordinates = _qp_function()(
         torch.kron((gram * unit / margin).contiguous(), identity(classes - 1, gram)[None]),
         ((prior - targets) @ basis / margin).flatten(1),
-        torch.kron(eye, basis).expand(tasks, -1, -1),
+        torch.block_diag(*[basis] * n).expand(tasks, -1, -1),
         (targets / unit).flatten(1),
         none,
         none,

@@ -17,9 +17,9 @@ def namespace(array: Array) -> Any:
     return np if isinstance(array, np.ndarray) else torch
 
 
-def is_small(kernel: Tensor, outputs: int) -> bool:
-    """Whether the problem is best solved by NumPy, on the host."""
-    return kernel.numel() * outputs <= _SMALL_WORK
+def suits_host(kernel: Tensor, outputs: int) -> bool:
+    """Whether NumPy should solve the problem: always on a CPU, and when it is too small to keep a GPU busy."""
+    return kernel.is_cpu or kernel.numel() * outputs <= _SMALL_WORK
 
 
 def to_float64(tensor: Tensor, on_host: bool) -> Array:
@@ -32,16 +32,22 @@ def to_float64(tensor: Tensor, on_host: bool) -> Array:
 
 
 def to_tensor(array: Array, dtype: torch.dtype, device: torch.device) -> Tensor:
-    return torch.as_tensor(array).to(device, dtype, copy=True)
+    tensor = array if isinstance(array, Tensor) else torch.from_numpy(np.asarray(array))
+    return tensor.to(device, dtype, copy=True)
 
 
 def identity(size: int, like: Array) -> Array:
     return namespace(like).eye(size, dtype=like.dtype, device=like.device)
 
 
+def row_dot(left: Array, right: Array) -> Array:
+    """Inner products along the last dimension, which is kept with size 1."""
+    if isinstance(left, np.ndarray):
+        return np.vecdot(left, right)[..., None]
+    return (left * right).sum(-1, keepdim=True)
+
+
 def inner(left: Array, right: Array) -> Array:
     """One inner product per task: two of (tasks, a, b) -> (tasks, 1, 1)."""
-    tasks = len(left)
-    if isinstance(left, np.ndarray):
-        return left.reshape(tasks, 1, -1) @ right.reshape(tasks, -1, 1)
-    return (left * right).reshape(tasks, 1, -1).sum(-1, keepdim=True)
+    shape = len(left), 1, -1
+    return row_dot(left.reshape(shape), right.reshape(shape))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from metaprox.solvers.arrays import Array, identity, is_small, to_float64, to_tensor
+from metaprox.solvers.arrays import Array, identity, suits_host, to_float64, to_tensor
 from metaprox.solvers.problem import check_shapes, checked_lam, definite_shift, largest, result_dtype, rounding
 
 # Maps the gradient for A to the gradients for (prior, targets).
@@ -33,7 +33,7 @@ class _Implicit(torch.autograd.Function):
         ctx.save_for_backward(kernel, prior, targets, lam if isinstance(lam, Tensor) else None)
         lam = checked_lam(lam)
         _, n, outputs = prior.shape
-        ctx.on_host = on_host = is_small(kernel, outputs)
+        ctx.on_host = on_host = suits_host(kernel, outputs)
         gram = to_float64(kernel, on_host)
         if n * largest("kernel", gram) * rounding(kernel.dtype) > lam / 2:  # rounding could outweigh lam
             gram = gram + definite_shift(gram) * identity(n, gram)

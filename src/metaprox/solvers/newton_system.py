@@ -4,34 +4,40 @@ G is the kernel over lam, (tasks, n, n), and acts on each class. H acts on each 
 row of probabilities. Probabilities, rhs and x are (tasks, n, classes).
 """
 
-from metaprox.solvers.arrays import Array, identity, inner, namespace
+import numpy as np
+
+from metaprox.solvers.arrays import Array, identity, inner, namespace, row_dot
 from metaprox.solvers.cg import conjugate_gradients
 
 _MOST_DENSE_UNKNOWNS = 40
-_CG_STEPS = 60
+_LEAST_SINGLE_PRECISION_POINTS = 64
 _BLOCK_ENTRIES = 2**21  # of the matrices that are factorised at once
 
 
 def softmax_jacobian(probabilities: Array, vectors: Array) -> Array:
     """H v."""
-    return probabilities * (vectors - namespace(vectors).linalg.vecdot(probabilities, vectors)[..., None])
+    return probabilities * (vectors - row_dot(probabilities, vectors))
 
 
 class NewtonSystem:
     """Dense when tiny. Otherwise by conjugate gradients until they prove too slow, and from then on class by class."""
 
-    def __init__(self, gram: Array, classes: int) -> None:
-        self.gram = gram
+    def __init__(self, gram: Array, classes: int, single_precision: bool) -> None:
+        """`single_precision` allows conjugate gradients in float32, which halves the time of large products."""
+        n = gram.shape[1]
         self.xp = namespace(gram)
-        self.dense = gram.shape[1] * classes <= _MOST_DENSE_UNKNOWNS
+        self.gram = self.cg_gram = gram
+        if single_precision and self.xp is np and n >= _LEAST_SINGLE_PRECISION_POINTS:  # torch's may be autocast
+            self.cg_gram = gram.astype(np.float32)
+        self.dense = n * classes <= _MOST_DENSE_UNKNOWNS
         self.iterative = not self.dense
 
-    def solve(self, probabilities: Array, rhs: Array, accuracy: float | Array) -> Array:
+    def solve(self, probabilities: Array, rhs: Array, accuracy: float) -> Array:
         """x, with a residual of at most `accuracy` times the norm of rhs."""
         if self.dense:
             return self._dense(probabilities, rhs)
         if self.iterative:
-            solution = self._by_conjugate_gradients(probabilities, rhs, accuracy)
+            solution, self.iterative = self._by_conjugate_gradients(probabilities, rhs, accuracy)
             if self.iterative:
                 return solution
         return self._by_class(probabilities, rhs)
@@ -43,28 +49,29 @@ class NewtonSystem:
         matrix += identity(n * classes, p)
         return self.xp.linalg.solve(matrix, rhs.reshape(tasks, -1, 1)).reshape(p.shape)
 
-    def _by_conjugate_gradients(self, p: Array, rhs: Array, accuracy: float | Array) -> Array:
-        """With H = R Rᵀ and R = diag(√p) - p √pᵀ, x = rhs - R (I + RᵀG R)⁻¹ RᵀG rhs."""
-        vecdot, root, tasks = self.xp.linalg.vecdot, self.xp.sqrt(p), len(p)
-        products = 0
+    def _by_conjugate_gradients(self, p: Array, rhs: Array, accuracy: float) -> tuple[Array, bool]:
+        """x and whether it converged. With H = R Rᵀ and R = diag(√p) - p √pᵀ, x = rhs - R (I + RᵀG R)⁻¹ RᵀG rhs."""
+        xp, gram, (tasks, n, _) = self.xp, self.cg_gram, p.shape
+        norm = inner(rhs, rhs) ** 0.5 + 1e-300
+        p, unit_rhs = xp.asarray(p, dtype=gram.dtype), xp.asarray(rhs / norm, dtype=gram.dtype)
+        root = xp.sqrt(p)
+        steps_left = 30 + 2 * n  # about the cost of solving class by class
 
         def spread(flat: Array) -> Array:  # R w
-            w = flat.reshape(p.shape)
-            return root * w - p * vecdot(root, w)[..., None]
+            weighted = flat.reshape(p.shape)
+            return root * weighted - p * row_dot(root, weighted)
 
         def gather(x: Array) -> Array:  # RᵀG x
-            logits = self.gram @ x
-            return (root * (logits - vecdot(p, logits)[..., None])).reshape(tasks, -1)
+            logits = gram @ x
+            return (root * (logits - row_dot(p, logits))).reshape(tasks, -1)
 
         def matvec(flat: Array) -> Array:
-            nonlocal products
-            products += 1
+            nonlocal steps_left
+            steps_left -= 1
             return flat + gather(spread(flat))
 
-        tolerance = (accuracy * inner(rhs, rhs) ** 0.5).reshape(tasks)
-        correction = conjugate_gradients(matvec, gather(rhs), _CG_STEPS, tolerance)
-        self.iterative = products < _CG_STEPS
-        return rhs - spread(correction)
+        correction = conjugate_gradients(matvec, gather(unit_rhs), steps_left, accuracy)
+        return rhs - norm * spread(correction), steps_left > 0
 
     def _by_class(self, p: Array, rhs: Array) -> Array:
         """Class c solves (I + diag(p_c) G) x_c = rhs_c + p_c m, with the m that gives x the row sums of rhs.

@@ -16,7 +16,10 @@ from metaprox.solvers.problem import check_distributions, largest
 _TOLERANCE = {torch.float32: 1e-5, torch.float64: 1e-11}
 _LOOSEST_TOLERANCE = 1e-3
 _ROUNDING = 1e-15
-_NEWTON_STEPS = 300
+_MOST_SINGLE_PRECISION_STIFFNESS = 1e4
+_STEP_ACCURACY = 1e-2
+_NEWTON_STEPS = 30
+_LAST_NEWTON_STEPS = 200
 _BISECTIONS = 12
 
 
@@ -30,9 +33,28 @@ def softmax_dual(kernel: Tensor, prior: Tensor, targets: Tensor, lam: float | Te
 
 def _solve(kernel: Array, prior: Array, targets: Array, lam: float, dtype: torch.dtype) -> tuple[Array, Adjoint]:
     check_distributions(targets)
-    gram = kernel / lam
-    system = NewtonSystem(gram, prior.shape[2])
-    scaled, probabilities = _newton(system, prior, targets, _TOLERANCE[dtype])
+    gram, (_, n, classes) = kernel / lam, prior.shape
+    stiffness, prior_size = n * float(gram.max()), largest("prior", prior)  # stiffness bounds the norm of G
+    # Rounding in the logits puts a floor under the residual.
+    relative = min(_TOLERANCE[dtype] + _ROUNDING * stiffness, _LOOSEST_TOLERANCE)
+    absolute = _ROUNDING * (10 + prior_size) * n**0.5
+
+    system = NewtonSystem(gram, classes, dtype is torch.float32 and stiffness <= _MOST_SINGLE_PRECISION_STIFFNESS)
+    zeros = system.xp.zeros_like(prior)
+    scaled, probabilities, solved = _newton(system, prior, targets, zeros, relative, absolute, _NEWTON_STEPS)
+    if not solved:
+        # Huge logits make the loss nearly piecewise linear, and Newton's method then finds one corner a step.
+        # Follow the optimum instead from logits that are divided by a high temperature.
+        scaled, temperature = zeros, stiffness + prior_size
+        while (temperature := temperature / 10) > 1:
+            tempered = NewtonSystem(gram / temperature, classes, single_precision=False)
+            scaled, *_ = _newton(tempered, prior / temperature, targets, scaled, 1e-2, absolute, _NEWTON_STEPS)
+        scaled, probabilities, solved = _newton(system, prior, targets, scaled, relative, absolute, _LAST_NEWTON_STEPS)
+    if not solved:
+        raise SolverError(
+            f"Cross-entropy did not converge: kernel / lam reaches {stiffness / n:.3g} and the prior {prior_size:.3g}. "
+            "Raise lam, or scale the features down as the cosine kernel does."
+        )
 
     def adjoint(incoming: Array) -> tuple[Array, Array]:
         incoming = incoming / lam
@@ -42,12 +64,11 @@ def _solve(kernel: Array, prior: Array, targets: Array, lam: float, dtype: torch
     return scaled / lam, adjoint
 
 
-def _newton(system: NewtonSystem, prior: Array, targets: Array, tolerance: float) -> tuple[Array, Array]:
-    """B and its probabilities."""
+def _newton(
+    system: NewtonSystem, prior: Array, targets: Array, scaled: Array, relative: float, absolute: float, steps: int
+) -> tuple[Array, Array, bool]:
+    """Improve B until |residual|² ≤ (relative |B|)² + absolute². Returns B, its probabilities and whether it did."""
     xp, gram = system.xp, system.gram
-    # Rounding in the logits puts a floor under the residual.
-    relative = min(tolerance + _ROUNDING * gram.shape[1] * float(gram.max()), _LOOSEST_TOLERANCE) ** 2
-    absolute = (_ROUNDING * (10 + largest("prior", prior))) ** 2 * gram.shape[1]
 
     def evaluate(scaled: Array) -> tuple[Array, Array, Array, Array]:
         logits = prior + gram @ scaled
@@ -55,27 +76,23 @@ def _newton(system: NewtonSystem, prior: Array, targets: Array, tolerance: float
         residual = targets - probabilities - scaled
         return logits, probabilities, residual, inner(residual, residual)
 
-    scaled = xp.zeros_like(prior)
     logits, probabilities, residual, error = evaluate(scaled)
     least_error = error
-    for _ in range(_NEWTON_STEPS):
-        unsolved = error > relative * inner(scaled, scaled) + absolute
-        if not unsolved.any():
-            return scaled, probabilities
-        step = system.solve(probabilities, residual * unsolved, 1e-2)
+    for _ in range(steps):
+        solved = error <= relative**2 * inner(scaled, scaled) + absolute**2
+        if solved.all():
+            return scaled, probabilities, True
+        step = system.solve(probabilities, residual * ~solved, _STEP_ACCURACY)
         trial = evaluate(scaled + step)
-        # A full step that halves the least residual so far is safe: it can recur only on the way to the root.
-        doubtful = (trial[3] > least_error / 4) & unsolved
-        if doubtful.any():
-            step = step * xp.where(doubtful, _step_length(logits, gram @ step, targets - scaled, step), 1.0)
+        # A full step that halves the least residual so far is safe: that can recur only on the way to the root.
+        safe = (trial[3] <= least_error / 4) | solved
+        if not safe.all():
+            step = step * xp.where(safe, 1.0, _step_length(logits, gram @ step, targets - scaled, step))
             trial = evaluate(scaled + step)
         scaled = scaled + step
         logits, probabilities, residual, error = trial
         least_error = xp.minimum(least_error, error)
-    raise SolverError(
-        f"Cross-entropy did not converge in {_NEWTON_STEPS} Newton steps: the kernel over lam reaches "
-        f"{float(gram.max()):.3g}. Raise lam, or scale the features down as the cosine kernel does."
-    )
+    return scaled, probabilities, False
 
 
 def _step_length(logits: Array, logit_step: Array, remainder: Array, step: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Tiny made-up copies of the benchmarks. Each function writes under `root`, the folder for --data.root, and returns it."""
+"""Tiny made-up copies of the benchmarks. Each writer fills `root`, the folder for --data.root, and returns it."""
 
 import numpy as np
 from PIL import Image

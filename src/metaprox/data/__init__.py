@@ -9,6 +9,7 @@ from metaprox.data.qmul import QMUL
 from metaprox.data.sale import Sale
 from metaprox.data.sine import Sine
 from metaprox.data.source import EVALUATION_SEED, Split, TaskSource
+from metaprox.data.usertasksets import TaskSetSource
 
 __all__ = [
     "EVALUATION_SEED",
@@ -20,6 +21,7 @@ __all__ = [
     "Sale",
     "Sine",
     "Split",
+    "TaskSetSource",
     "TaskSource",
     "read_image",
 ]

@@ -7,8 +7,9 @@ description, so it is never mistaken for a whole one.
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ _CHUNK = 64  # images that a thread decodes at a time
 
 # Some consecutive images of a class: its name, the pixels (r, h, w, c), and a digest of what they were decoded from.
 Chunk = tuple[str, NDArray[np.uint8], bytes]
+Chunks = Generator[Chunk, None, None]
 
 
 def cache_folder() -> Path:
@@ -75,15 +77,16 @@ def joint_digest(pools: Iterable[Pool]) -> str:
 def image_pool(name: str, classes: Mapping[str, Sequence[str | Path]], image_format: ImageFormat) -> Pool:
     """The pool of these files, given class by class."""
     files = [os.fspath(file) for members in classes.values() for file in members]
-    recipe = [image_format.shape, [(label, len(members)) for label, members in classes.items()]]
     name = f"{name}-{image_format.channels}x{image_format.size}"
-    return cached_pool(name, files, partial(_decode, name, classes, image_format), recipe)
+    sizes = {label: len(members) for label, members in classes.items()}
+    return cached_pool(name, files, partial(_decode, name, classes, image_format), sizes)
 
 
-def cached_pool(name: str, files: Sequence[str], decode: Callable[[], Iterable[Chunk]], recipe: object = None) -> Pool:
-    """Open the pool, first building it with `decode` unless it is whole and `files` and `recipe` are unchanged."""
-    stamp = _stamp(files, recipe)
-    place = hashlib.sha256(os.fsencode(Path(files[0]).parent.resolve())).hexdigest()[:12]
+def cached_pool(name: str, files: Sequence[str], decode: Callable[[], Chunks], sizes: Mapping[str, int]) -> Pool:
+    """Open the pool, first building it with `decode` unless it is whole and `files` and class `sizes` are unchanged."""
+    stamp = _stamp(files, sizes)
+    # Another choice of classes gets a file of its own. A change within the same classes replaces the old file.
+    place = hashlib.sha256(json.dumps([str(Path(files[0]).parent.resolve()), *sizes]).encode()).hexdigest()[:12]
     path = cache_folder() / f"{name}-{place}.pixels"
     if pool := _open_current(path, stamp):
         return pool
@@ -94,7 +97,8 @@ def cached_pool(name: str, files: Sequence[str], decode: Callable[[], Iterable[C
                 return pool
             for abandoned in path.parent.glob(f".{path.stem}.*"):  # by a process that was killed
                 abandoned.unlink()
-            _write(path, stamp, decode())
+            with closing(decode()) as chunks:  # a failed write stops the decoding threads
+                _write(path, stamp, chunks)
             return Pool(path)
     except OSError as error:
         raise MetaProxError(
@@ -102,12 +106,12 @@ def cached_pool(name: str, files: Sequence[str], decode: Callable[[], Iterable[C
         ) from error
 
 
-def _stamp(files: Sequence[str], recipe: object) -> str:
+def _stamp(files: Sequence[str], sizes: Mapping[str, int]) -> str:
     try:
         states = [(file.rpartition(os.sep)[2], (stat := os.stat(file)).st_size, stat.st_mtime_ns) for file in files]  # noqa: PTH116
     except OSError as error:
         raise MetaProxError(f"Cannot read {error.filename} ({error.strerror}). Restore it.") from error
-    return hashlib.sha256(json.dumps([VERSION, recipe, states]).encode()).hexdigest()
+    return hashlib.sha256(json.dumps([VERSION, sizes, states]).encode()).hexdigest()
 
 
 def _open_current(path: Path, stamp: str) -> Pool | None:
@@ -132,7 +136,7 @@ def _write(path: Path, stamp: str, chunks: Iterable[Chunk]) -> None:
         file.write(description.encode() + len(description).to_bytes(_LENGTH_BYTES))
 
 
-def _decode(name: str, classes: Mapping[str, Sequence[str | Path]], image_format: ImageFormat) -> Iterator[Chunk]:
+def _decode(name: str, classes: Mapping[str, Sequence[str | Path]], image_format: ImageFormat) -> Chunks:
     def decode(job: tuple[str, Sequence[str | Path]]) -> Chunk:
         label, files = job
         pixels = np.stack([image_format.read(file) for file in files])

@@ -1,9 +1,12 @@
 """A vectorised draw of distinct rows from distinct groups, such as the classes of a pool or the tasks of a table."""
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
 
-from metaprox.data.draws import uniforms
+from metaprox.data.draws import permutations, uniforms
+from metaprox.episode import Episode
 
 
 def distinct(draws: NDArray[np.float64], below: ArrayLike) -> NDArray[np.int64]:
@@ -38,3 +41,18 @@ class Groups:
         chosen = distinct(uniforms(seed, f"{stream}/groups", indices, groups), len(self.sizes))
         draws = uniforms(seed, f"{stream}/rows", indices, groups * rows).reshape(len(indices), groups, rows)
         return self.starts[chosen, None] + distinct(draws, self.sizes[chosen])
+
+
+def classification_episode(
+    rows: NDArray[np.int64], shots: int, seed: int, stream: str, indices: NDArray[np.int64]
+) -> Episode:
+    """Cut rows (tasks, ways, shots + queries) into shuffled support and queries.
+
+    Way j gets label j, which says nothing about its class because groups are drawn in random order.
+    """
+
+    def shuffled(part: NDArray[np.int64], name: str) -> tuple[Tensor, Tensor]:
+        order = torch.from_numpy(permutations(seed, f"{stream}/{name}", indices, part.shape[1] * part.shape[2]))
+        return torch.from_numpy(part).flatten(1).gather(1, order), order // part.shape[2]
+
+    return Episode(*shuffled(rows[..., :shots], "support"), *shuffled(rows[..., shots:], "query"), rows.shape[1])

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from metaprox.data.cache import Pool, image_pool, joint_digest
-from metaprox.data.draws import permutations, uniforms
-from metaprox.data.groups import Groups, distinct
+from metaprox.data.draws import uniforms
+from metaprox.data.groups import Groups, classification_episode, distinct
 from metaprox.data.imageformat import JITTER_DRAWS, ImageFormat
 from metaprox.data.source import SPLITS, Split, TaskSource
 from metaprox.data.tasksets import TaskSetGroups
@@ -138,8 +138,7 @@ class ImageClasses(TaskSource):
         else:
             ways, shots, queries = self._task_size(split)
             rows = groups.draw(seed, split, indices, ways, shots + queries)
-            support = _shuffled(rows[..., :shots], seed, f"{split}/support", indices)
-            episode = Episode(*support, *_shuffled(rows[..., shots:], seed, f"{split}/query", indices), ways)
+            episode = classification_episode(rows, shots, seed, split, indices)
         if split != "train" or not self.augment:
             return episode
         images = episode.support_x.shape[1] + episode.query_x.shape[1]
@@ -152,10 +151,3 @@ class ImageClasses(TaskSource):
 
     def inputs(self, split: Split, rows: Tensor, jitter: Tensor | None = None) -> Tensor:
         return self.image_format.inputs(self.pixels(split, rows), jitter)
-
-
-def _shuffled(rows: NDArray[np.int64], seed: int, stream: str, indices: NDArray[np.int64]) -> tuple[Tensor, Tensor]:
-    """Shuffle rows (tasks, ways, k) and their labels. Way j is label j, since the ways come in random order."""
-    tasks, ways, each = rows.shape
-    order = torch.from_numpy(permutations(seed, stream, indices, ways * each))
-    return torch.from_numpy(rows.reshape(tasks, ways * each)).gather(1, order), order // each

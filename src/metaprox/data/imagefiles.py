@@ -11,19 +11,19 @@ from PIL import Image, ImageOps
 from metaprox.errors import MetaProxError
 
 MAX_PIXELS = 80_000_000  # below the size at which Pillow starts to warn
+FORMATS = {"AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PNG", "PPM", "SUN", "TIFF", "WEBP"}
 
 
 @cache
-def _suffixes() -> tuple[str, ...]:
-    known = Image.registered_extensions()
-    formats = {"AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "MPO", "PNG", "PPM", "SUN", "TIFF", "WEBP"}
-    return tuple(suffix for suffix, name in known.items() if name in formats)
+def _formats_by_suffix() -> dict[str, str]:
+    return {suffix: name for suffix, name in Image.registered_extensions().items() if name in FORMATS}
 
 
 def image_files(folder: str | Path) -> list[str]:
     """The sorted paths of the images directly in a folder, less hidden files."""
+    suffixes = tuple(_formats_by_suffix())
     with os.scandir(folder) as entries:
-        return sorted(e.path for e in entries if e.name.lower().endswith(_suffixes()) and not e.name.startswith("."))
+        return sorted(e.path for e in entries if e.name.lower().endswith(suffixes) and not e.name.startswith("."))
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -37,7 +37,7 @@ def read_image(source: str | Path | Image.Image, size: int, channels: int = 3) -
     try:
         if isinstance(source, Image.Image):
             return _pixels(source, size, channels)
-        with Image.open(source) as image:
+        with Image.open(source, formats=sorted(set(_formats_by_suffix().values()))) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             image.draft(None, (2 * size, 2 * size))  # a large JPEG decodes several times faster at a fraction

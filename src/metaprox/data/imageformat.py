@@ -1,5 +1,6 @@
 """From uint8 pixels to a network's inputs, a whole batch at a time."""
 
+import math
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -96,4 +97,8 @@ class ImageFormat:
         average = lines.mean(1).view(count, -1, channels).mean(1, keepdim=True)  # (r, 1, c)
         matrix = brightness * contrast * (saturation * to_rgb + (1 - saturation) * to_grey)
         offset = brightness * (1 - contrast) * (average @ to_grey)
-        return torch.bmm(lines.view(count, -1, channels), matrix).add_(offset).clamp_(0, 255).view(lines.shape)
+        # Four pixels at a time through a block-diagonal matrix: a CPU multiplies by 12x12 faster than by 3x3.
+        together = math.gcd(self.size**2, 4)
+        blocks = torch.kron(torch.eye(together, device=lines.device)[None], matrix.contiguous())
+        mapped = torch.bmm(lines.view(count, -1, together * channels), blocks)
+        return mapped.add_(offset).clamp_(0, 255).view(lines.shape)

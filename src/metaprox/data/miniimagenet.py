@@ -3,13 +3,12 @@
 import hashlib
 import os
 import pickle
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
 from pathlib import Path
 
-from metaprox.data.cache import Chunk, Pool, cached_pool
+from metaprox.data.cache import Chunks, Pool, cached_pool
 from metaprox.data.downloads import Remote
 from metaprox.data.imageclasses import ImageClasses, Listing
 from metaprox.data.imagefiles import image_files, subfolders
@@ -53,6 +52,7 @@ class MiniImageNet(ImageClasses):
                     f"Class {min(shared)!r} is in both the {first} and the {second} split of {self._folder}. "
                     "The benchmark splits by class, not by image: use a copy with Ravi and Larochelle's split."
                 )
+        self._expect(sum(len(pool.pixels) for pool in self._pools.values()), 60_000, "images")
 
     def list_images(self, split: Split) -> Listing:
         folder = self._folder
@@ -72,7 +72,7 @@ class MiniImageNet(ImageClasses):
             path = self._folder / PICKLES[split]
             layouts = f"{split}.csv with images/, or {split}/<class>/*.jpg, in {self._folder.absolute()}"
             REMOTES[split].fetch(path, self.download, alternative=layouts)
-        return cached_pool(f"miniimagenet-{split}-pickle", [str(path)], partial(_unpickle, path, REMOTES[split]))
+        return cached_pool(f"miniimagenet-{split}-pickle", [str(path)], partial(_unpickle, path, REMOTES[split]), {})
 
 
 def read_split(path: Path, images: Path) -> Listing:
@@ -86,7 +86,7 @@ def read_split(path: Path, images: Path) -> Listing:
     return dict(sorted(classes.items()))
 
 
-def _unpickle(path: Path, remote: Remote) -> Iterator[Chunk]:
+def _unpickle(path: Path, remote: Remote) -> Chunks:
     remote.verify(path)  # a pickle can run any code
     with path.open("rb") as file:
         content = pickle.load(file)

@@ -49,6 +49,10 @@ class Omniglot(ImageClasses):
         # (x - 1) / -1 turns black on white into 1 on 0.
         return ImageFormat(size=28, mean=(1.0,), std=(-1.0,), shift=2, fill=255, flip=False, colour=0)
 
+    def prepare(self) -> None:
+        super().prepare()
+        self._expect(sum(len(pool.pixels) for pool in self._pools.values()), 32_460, "images")
+
     def list_images(self, split: Split) -> Listing:
         return {
             name: image_files(character)

@@ -65,6 +65,7 @@ class QMUL(TaskSource):
         if self.val_tasks and not self.val_people:
             raise MetaProxError("QMUL has no validation split. Set --data.val_people above 0, or --data.val_tasks=0.")
         folders = self._folders()
+        self._expect(len(folders), 29, "people in use")
         self._pools = {
             split: image_pool(f"qmul-{split}", {name: _views(folders[name]) for name in names}, self.image_format)
             for split, names in self._split(list(folders)).items()

@@ -52,6 +52,7 @@ class Sale(TaskSource):
         REMOTE.fetch(path, self.download)
         self._sales = read_sales(path)
         count = len(self._sales)
+        self._expect(count, PRODUCTS, "products")
         val, test = (max(1, round(count * share / PRODUCTS)) for share in (VAL_PRODUCTS, TEST_PRODUCTS))
         order = uniforms(0, "sale/split", np.arange(count), 1)[:, 0].argsort()
         self._products = dict(zip(SPLITS, np.split(order, [count - val - test, count - test]), strict=True))

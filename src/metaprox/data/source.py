@@ -1,5 +1,6 @@
 """What every source of tasks provides."""
 
+import logging
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
@@ -55,6 +56,14 @@ class TaskSource(ABC):
         """Cut inputs (tasks, shots + queries, ...) and labels (tasks, shots + queries) into support and queries."""
         inputs, labels, n = torch.from_numpy(x), torch.from_numpy(y).float(), self.shots
         return Episode(inputs[:, :n], labels[:, :n], inputs[:, n:], labels[:, n:])
+
+    def _expect(self, found: int, published: int, things: str) -> None:
+        """A part of a benchmark still trains, but its score must not pass for the benchmark's."""
+        if found != published:
+            logging.getLogger(__name__).warning(
+                f"This copy of {type(self).__name__} has {found:,} {things} and the benchmark has {published:,}, "
+                "so scores are not comparable with published ones."
+            )
 
     def prepare(self) -> None:  # noqa: B027
         """Fetch and open the data, and refuse impossible episodes. Every rank calls it before anything below."""

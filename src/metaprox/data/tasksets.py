@@ -2,13 +2,14 @@
 
 import io
 import random
-from collections.abc import Callable
-from contextlib import redirect_stderr
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
 from torch.utils.data import TensorDataset
 
 from metaprox.data.draws import episode_keys
@@ -19,10 +20,9 @@ INSTALL = (
     "pip install cython setuptools gym requests scipy && "
     "pip install --no-deps --no-build-isolation learn2learn==0.2.0 -C--global-option=build_ext"
 )
-Drawn = TypeVar("Drawn")
 
 
-def import_learn2learn() -> Any:
+def _import_learn2learn() -> Any:
     try:
         with redirect_stderr(io.StringIO()):  # gym prints a banner
             import learn2learn
@@ -34,24 +34,38 @@ def import_learn2learn() -> Any:
     return learn2learn
 
 
-def draw_seeded(draw: Callable[[], Drawn], seed: int, stream: str, indices: NDArray[np.int64]) -> list[Drawn]:
-    """Call `draw` once per index, with the global `random`, which learn2learn samples from, seeded for that index."""
-    state, drawn = random.getstate(), []
+@contextmanager
+def _borrow_random() -> Iterator[None]:
+    """learn2learn samples from the global `random`. Put it back as it was."""
+    state = random.getstate()
     try:
-        for key in episode_keys(seed, stream, indices).tolist():
-            random.seed(key)
-            drawn.append(draw())
+        yield
     finally:
         random.setstate(state)
-    return drawn
+
+
+def load_task(taskset: Any, key: int) -> tuple[Tensor, Tensor]:
+    """A fresh task that depends on `key` alone, whichever of the global generators its transforms use."""
+    key %= 2**64
+    numpy_state = np.random.get_state()
+    with _borrow_random(), torch.random.fork_rng(devices=[]):
+        random.seed(key)
+        np.random.seed(divmod(key, 2**32))
+        torch.default_generator.manual_seed(key)
+        try:
+            # Not taskset[i], which may be cached from an earlier draw.
+            x, y = taskset.get_task(taskset.sample_task_description())
+        finally:
+            np.random.set_state(numpy_state)
+    return x, y
 
 
 class TaskSetGroups(Groups):
     """The same draw as `Groups`, made by a learn2learn task set over row numbers."""
 
-    def __init__(self, sizes: Any) -> None:
+    def __init__(self, sizes: ArrayLike) -> None:
         super().__init__(sizes)
-        self._data = import_learn2learn().data
+        self._data = _import_learn2learn().data
         members = {group: range(start, start + self.sizes[group]) for group, start in enumerate(self.starts)}
         self._rows = self._data.MetaDataset(TensorDataset(torch.arange(self.total)), labels_to_indices=members)
         self._tasksets: dict[tuple[int, int], Any] = {}
@@ -69,5 +83,9 @@ class TaskSetGroups(Groups):
 
     def draw(self, seed: int, stream: str, indices: NDArray[np.int64], groups: int, rows: int) -> NDArray[np.int64]:
         describe = self._taskset(groups, rows).sample_task_description
-        drawn = draw_seeded(lambda: [sample.index for sample in describe()], seed, stream, indices)
+        drawn = []
+        with _borrow_random():
+            for key in episode_keys(seed, stream, indices).tolist():
+                random.seed(key)
+                drawn.append([sample.index for sample in describe()])
         return np.array(drawn, dtype=np.int64).reshape(len(indices), groups, rows)

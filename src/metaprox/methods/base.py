@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import ClassVar
 
 import torch
@@ -65,16 +66,27 @@ class EmbeddingMethod(Method):
 
     def head(self, support_z: Tensor, support_y: Tensor, query_z: Tensor, outputs: int) -> Tensor:
         """Predictions from embeddings."""
-        if torch.is_autocast_enabled(support_z.device.type):
-            with torch.autocast(support_z.device.type, enabled=False):
-                return self.head(support_z, support_y, query_z, outputs)
-        return self.solve(support_z, support_y, outputs)(query_z)
+        with _full_precision(support_z):
+            return self.solve(support_z, support_y, outputs)(query_z)
 
     def adapt(self, support_x: Tensor, support_y: Tensor, outputs: int) -> Predictor:
-        predict = self.solve(self.embed(support_x), support_y, outputs)
-        return lambda query_x: predict(self.embed(query_x))
+        support_z = self.embed(support_x)
+        with _full_precision(support_z):
+            solved = self.solve(support_z, support_y, outputs)
+
+        def predict(query_x: Tensor) -> Tensor:
+            query_z = self.embed(query_x)
+            with _full_precision(query_z):
+                return solved(query_z)
+
+        return predict
 
     def forward(self, support_x: Tensor, support_y: Tensor, query_x: Tensor, outputs: int | None = None) -> Tensor:
         embeddings = self.embed(torch.cat([support_x, query_x], dim=1))
         support_z, query_z = embeddings.split([support_x.shape[1], query_x.shape[1]], dim=1)
         return self.head(support_z, support_y, query_z, outputs or self.spec.outputs)
+
+
+def _full_precision(z: Tensor) -> AbstractContextManager[object]:
+    device = z.device.type
+    return torch.autocast(device, enabled=False) if torch.is_autocast_enabled(device) else nullcontext()

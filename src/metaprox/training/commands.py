@@ -102,6 +102,10 @@ def _fit(options: Options, source: TaskSource, folder: RunFolder) -> RunFolder:
     recorder = Recorder(folder, stopping, dashboard, session.interval, session.log_every)
     trainer = session.build_trainer(recorder)
     session.data.require_even_shares(trainer.world_size)
+    stage = _pretraining_stage(session)
+    start = RunFolder(config["init_from"]) if config["init_from"] else None
+    if start and not folder.last_file.exists():
+        _load_backbone(session, start)
     with ExitStack() as stack:
         if trainer.is_global_zero:
             stack.enter_context(folder.locked())
@@ -111,7 +115,9 @@ def _fit(options: Options, source: TaskSource, folder: RunFolder) -> RunFolder:
             if folder.finished:
                 return folder
             dashboard.open(folder)
-        pretraining_seconds = _initialise_backbone(session, options, folder)
+        if stage:
+            start = _fit(stage, _open_source(stage.config), RunFolder(folder.path / "pretrain"))
+            _load_backbone(session, start)
         checkpoint = folder.last_file if folder.last_file.exists() else None
         if checkpoint:
             recorder.load_state_dict(load_tensors(checkpoint)["callbacks"][recorder.state_key])
@@ -126,7 +132,9 @@ def _fit(options: Options, source: TaskSource, folder: RunFolder) -> RunFolder:
                 "steps": recorder.saved_step,
                 "best_step": best["step"],
                 "val_score": best["val_score"],
-                "train_seconds": round(pretraining_seconds + recorder.seconds, 2),
+                "train_seconds": round(
+                    recorder.seconds + (start.result()["train_seconds"] if stage and start else 0), 2
+                ),
                 "precision": trainer.precision,
                 "hardware": hardware.describe(trainer.strategy.root_device, trainer.world_size),
             }
@@ -138,24 +146,21 @@ def _fit(options: Options, source: TaskSource, folder: RunFolder) -> RunFolder:
     return folder
 
 
-def _initialise_backbone(session: Session, options: Options, folder: RunFolder) -> float:
-    """Load the backbone of `init_from`, or else of a pretraining stage. Returns the seconds that trained it."""
-    config, pretraining = options.config, Pretraining(**options.config["pretrain"])
-    if config["init_from"]:
-        start = RunFolder(config["init_from"])
-    elif pretraining.steps:
-        recipe = pretraining.recipe(config, shares=session.trainer.world_size * session.data.accumulate)
-        stage = parse(recipe, interpolate=False)
-        start = _fit(stage, _open_source(stage.config), RunFolder(folder.path / "pretrain"))
-    else:
-        return 0.0
+def _pretraining_stage(session: Session) -> Options | None:
+    config, pretraining = session.config, Pretraining(**session.config["pretrain"])
+    if config["init_from"] or not pretraining.steps:
+        return None
+    shares = session.trainer.world_size * session.data.accumulate
+    return parse(pretraining.recipe(config, shares), interpolate=False)
+
+
+def _load_backbone(session: Session, start: RunFolder) -> None:
     weights = start.best()["weights"]
     backbone = {name.removeprefix("backbone."): weights[name] for name in weights if name.startswith("backbone.")}
     try:
         session.module.method.backbone.load_state_dict(backbone)
     except RuntimeError as error:
         raise MetaProxError(f"The backbone in {start.path} is not the one configured. {error}") from error
-    return start.result()["train_seconds"] if start.finished else 0.0
 
 
 def _require_same_run(folder: RunFolder, config: Config, source: TaskSource) -> None:

@@ -8,12 +8,12 @@ import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 
-from metaprox.data.source import Split, TaskSource
+from metaprox.data.source import Split
 from metaprox.episode import Episode, TaskSpec
 from metaprox.errors import MetaProxError
 from metaprox.methods.base import EmbeddingMethod, Method
 from metaprox.training.datamodule import EpisodeDataModule, Evaluation, Steps
-from metaprox.training.embeddings import PoolEmbeddings
+from metaprox.training.embeddings import embed_rows
 from metaprox.training.metrics import TaskScores
 
 
@@ -58,7 +58,7 @@ class MetaLearner(LightningModule):
         self.schedule, self.halve_every, self.warmup, self.clip_norm = schedule, halve_every, warmup, clip_norm
         self.losses: list[Tensor] = []  # since they were last logged
         self.solver_residual: float | None = None
-        self._pool: PoolEmbeddings | None = None
+        self._pool: Tensor | None = None  # the embeddings of a whole split, while it is evaluated
         if compile:
             backbone_module = self.method.backbone
             eager, compiled = backbone_module.forward, torch.compile(backbone_module.forward, dynamic=False)
@@ -125,16 +125,18 @@ class MetaLearner(LightningModule):
         if self.trainer.world_size > 1:  # all ranks must score the batch-norm statistics that will be saved
             for buffer in self.buffers():
                 torch.distributed.broadcast(buffer, src=0)
-        self._start_evaluation("val", self.data.source.val_tasks)
+        self._start_evaluation("val", self.data.source.val_tasks, self.trainer.limit_val_batches)
 
     def on_test_start(self) -> None:
-        self._start_evaluation("test", self.data.source.test_tasks)
+        self._start_evaluation("test", self.data.source.test_tasks, self.trainer.limit_test_batches)
 
-    def _start_evaluation(self, split: Split, tasks: int) -> None:
+    def _start_evaluation(self, split: Split, tasks: int, batch_limit: float) -> None:
         self.scores = TaskScores(tasks).to(self.device)
-        if embeds_once(self.method, self.data.source):
-            assert isinstance(self.method, EmbeddingMethod)
-            self._pool = PoolEmbeddings(self.method, self.data.source, split, self.device)
+        source = self.data.source
+        tasks = min(tasks, batch_limit * self.data.evaluation_batch) if isinstance(batch_limit, int) else tasks
+        self._embed_pool = tasks * source.spec.outputs * (source.shots + source.queries) > (
+            source.pool_size(split) or 0
+        )
 
     def validation_step(self, batch: Evaluation, batch_idx: int) -> None:
         self._evaluate("val", batch, batch_idx)
@@ -149,17 +151,24 @@ class MetaLearner(LightningModule):
 
     def _predict(self, split: Split, episode: Episode, measure_residual: bool) -> Tensor:
         method = self.method
-        embed: Callable[[Tensor], Tensor]
-        if self._pool is None:
-            episode = self.data.source.gather(split, episode)
         if not isinstance(method, EmbeddingMethod):
+            episode = self.data.source.gather(split, episode)
             return method(episode.support_x, episode.support_y, episode.query_x, episode.outputs)
-        embed = method.embed if self._pool is None else self._pool.__getitem__
-        support_z = embed(episode.support_x)
+        support_z, query_z = (self._embed(method, split, x) for x in (episode.support_x, episode.query_x))
         if measure_residual:
             with torch.autocast(self.device.type, enabled=False):
                 self.solver_residual = method.residual(support_z, episode.support_y, episode.outputs)
-        return method.head(support_z, episode.support_y, embed(episode.query_x), episode.outputs)
+        return method.head(support_z, episode.support_y, query_z, episode.outputs)
+
+    def _embed(self, method: EmbeddingMethod, split: Split, drawn: Tensor) -> Tensor:
+        source = self.data.source
+        if (size := source.pool_size(split)) is None:
+            return method.embed(drawn)
+        if not self._embed_pool:  # the episodes hold fewer images than the pool
+            return embed_rows(method, source, split, drawn)
+        if self._pool is None:
+            self._pool = embed_rows(method, source, split, torch.arange(size, device=self.device))
+        return self._pool.index_select(0, drawn.flatten()).unflatten(0, drawn.shape)
 
     def on_validation_end(self) -> None:
         self._pool = None
@@ -167,7 +176,3 @@ class MetaLearner(LightningModule):
     def on_test_epoch_end(self) -> None:
         self._pool = None
         self.test_scores = self.scores.compute().cpu().reshape(-1)
-
-
-def embeds_once(method: Method, source: TaskSource) -> bool:
-    return isinstance(method, EmbeddingMethod) and source.pool_size("test") is not None

@@ -71,8 +71,8 @@ class _Parser(LightningCLI):
         """Seeding waits until the model is built."""
 
     def instantiate_classes(self) -> None:
-        config = json.loads(self.parser.dump(self.config, format="json", skip_none=False))
-        trainer = self.parser.instantiate_classes(Namespace(trainer=self.config.trainer)).trainer
+        config = json.loads(self.parser.dump(self.config, format="json", skip_unset=False))
+        trainer = self.parser.instantiate(Namespace(trainer=self.config.trainer)).trainer
         self.options = Options(config, dict(vars(trainer)))
 
 

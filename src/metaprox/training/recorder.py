@@ -108,7 +108,7 @@ class Recorder(Callback):
 
 def _require_finite(value: float, what: str) -> None:
     if not math.isfinite(value):
-        raise MetaProxError(f"{what} is {value}. Lower --model.lr, or set --model.clip_norm.")
+        raise MetaProxError(f"{what} is {value}. Lower the learning rate (--model.lr), or set --model.clip_norm.")
 
 
 def _as_csv(rows: list[dict[str, float]]) -> str:

@@ -80,7 +80,10 @@ class RunFolder:
     def config(self) -> Config:
         """The resolved config as plain values. Nothing in it is imported."""
         self.record()
-        return self._read(self.config_file)
+        config = self._read(self.config_file)
+        if not isinstance(config.get("trainer"), dict) or not {"data", "model"} <= config.keys():
+            raise MetaProxError(f"{self.config_file} is damaged: it lacks the data, model or trainer section.")
+        return config
 
     def result(self) -> dict[str, Any]:
         self.record()

@@ -16,10 +16,11 @@ from metaprox.building import instantiate
 from metaprox.data.source import TaskSource
 from metaprox.episode import TaskSpec
 from metaprox.errors import MetaProxError
+from metaprox.methods.base import EmbeddingMethod
 from metaprox.training import hardware
 from metaprox.training.datamodule import EpisodeDataModule
 from metaprox.training.metrics import summarise
-from metaprox.training.module import MetaLearner, embeds_once
+from metaprox.training.module import MetaLearner
 from metaprox.training.options import Options
 from metaprox.training.progress import StepBar
 from metaprox.training.recorder import AtomicCheckpoints, Recorder
@@ -67,7 +68,7 @@ class Session:
         """Tasks evaluated at once, so that memory stays flat."""
         spec, method = self.source.spec, self.module.method
         points = spec.outputs * (self.source.shots + self.source.queries)
-        if embeds_once(method, self.source):
+        if isinstance(method, EmbeddingMethod) and self.source.pool_size("test") is not None:
             return min(250, max(1, 2**22 // (points * method.features)))
         return min(250 if hardware.is_small(spec) else 8, max(1, 2**22 // (points * math.prod(spec.input_shape))))
 

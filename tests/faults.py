@@ -1,0 +1,39 @@
+"""Faults to plant in a child process before it runs a command."""
+
+import os
+import resource
+import signal
+from pathlib import Path
+
+from metaprox.training.run_folder import RunFolder
+
+
+def die_in_write(name, occurrence):
+    """Kill this process when it has written half of a file in the folder RUN_DIR."""
+    count, sync = iter(range(1, 10**6)), os.fsync
+
+    def sync_or_die(descriptor):
+        partials = Path(os.environ["RUN_DIR"]).glob(f".{name}.*")
+        if any(path.stat().st_ino == os.fstat(descriptor).st_ino for path in partials) and next(count) == occurrence:
+            os.ftruncate(descriptor, os.fstat(descriptor).st_size // 2)
+            os.kill(os.getpid(), signal.SIGKILL)
+        sync(descriptor)
+
+    os.fsync = sync_or_die
+
+
+def fill_the_disk():
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+
+
+def give_up_root():
+    """Permissions do not bind root. It is given up only at the first write, since imports may still need it."""
+    lock = RunFolder.locked
+
+    def lock_as_nobody(folder):
+        if os.geteuid() == 0:
+            os.seteuid(65534)
+        return lock(folder)
+
+    RunFolder.locked = lock_as_nobody

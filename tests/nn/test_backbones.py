@@ -1,0 +1,64 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+from metaprox.errors import MetaProxError
+from metaprox.nn.backbones import MLP, Conv3, Conv4, ResNet12, count_features
+from metaprox.nn.dropblock import DropBlock
+
+
+@pytest.mark.parametrize(
+    "backbone, shape, options, features, parameters",
+    [
+        (MLP, (1,), {}, 40, 1720),
+        (Conv3, (3, 100, 100), {}, 2916, 24_408),
+        (Conv4, (3, 84, 84), {}, 1600, 112_832),
+        (Conv4, (1, 28, 28), {}, 64, 111_680),
+        (Conv4, (3, 84, 84), {"pool": 3}, 576, 112_832),
+        (ResNet12, (3, 84, 84), {}, 16_000, 12_424_320),
+        (ResNet12, (3, 84, 84), {"pool": 1}, 640, 12_424_320),
+    ],
+)
+def test_shape_and_size_are_the_published_ones(backbone, shape, options, features, parameters):
+    network = backbone(shape, **options)
+    assert count_features(network, shape) == features
+    assert sum(parameter.numel() for parameter in network.parameters()) == parameters
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("shape", [(3, 21, 18), (1, 28, 28)])
+def test_conv4_equals_the_textbook_network(shape, training):
+    torch.manual_seed(0)
+    network = Conv4(shape, width=6).double().train(training)
+    convolutions = [m for m in network.modules() if isinstance(m, torch.nn.Conv2d)]
+    norms = [m for m in network.modules() if isinstance(m, torch.nn.BatchNorm2d)]
+    for norm in norms:
+        for tensor in (norm.weight, norm.bias, norm.running_mean):
+            tensor.data.normal_()  # negative scales too
+    statistics = [(norm.running_mean.clone(), norm.running_var.clone()) for norm in norms]
+    images = x = torch.randn(5, *shape, dtype=torch.float64) + 0.5
+    for convolution, norm, running in zip(convolutions, norms, statistics, strict=True):
+        x = F.batch_norm(F.conv2d(x, convolution.weight, padding=1), *running, norm.weight, norm.bias, training)
+        x = F.max_pool2d(x.relu(), 2)
+    embeddings = network(images)
+    torch.testing.assert_close(embeddings, x.flatten(1))
+    torch.testing.assert_close([(norm.running_mean, norm.running_var) for norm in norms], statistics)
+    gradients = [torch.autograd.grad(z.square().sum(), list(network.parameters())) for z in (embeddings, x)]
+    torch.testing.assert_close(*gradients)
+
+
+def test_a_convolutional_backbone_refuses_vectors():
+    with pytest.raises(MetaProxError, match="needs images"):
+        Conv4((5,))
+
+
+def test_dropblock_drops_whole_squares_at_a_climbing_rate():
+    torch.manual_seed(0)
+    layer, ones = DropBlock(0.1, size=3, ramp_steps=2), torch.ones(64, 64, 10, 10)
+    outputs = [layer(ones) for _ in range(3)]
+    assert [(output == 0).float().mean().item() for output in outputs] == pytest.approx([0.05, 0.1, 0.1], abs=0.012)
+    assert outputs[-1].mean().item() == pytest.approx(1, abs=1e-4)
+    dropped = (outputs[-1] == 0).float()
+    whole_squares = -F.max_pool2d(-dropped, 3, stride=1)
+    assert torch.equal(F.max_pool2d(F.pad(whole_squares, [2] * 4), 3, stride=1), dropped)
+    assert torch.equal(layer.eval()(ones), ones)

@@ -1,0 +1,75 @@
+"""Every method goes through fit, validate, test and prediction, on each kind of task that it suits."""
+
+import csv
+import math
+
+import pytest
+import runs
+import torch
+
+from metaprox import recipes
+from metaprox.building import instantiate
+from metaprox.training.run_folder import RunFolder
+
+FEW = ["--trainer.max_steps=3", "--trainer.val_check_interval=2", "--data.val_tasks=3", "--data.test_tasks=3"]
+SMALL = ["--data.tasks_per_step=2", "--data.queries=2", *runs.QUICK]
+PAIRS = [(e, m) for e in ("sine", "omniglot") for m in recipes.names("method") if recipes.suits(e, m)]
+
+
+@pytest.fixture(scope="module", params=PAIRS, ids="-".join)
+def run(request, data_root, tmp_path_factory):
+    experiment, method = request.param
+    folder = tmp_path_factory.mktemp("run")
+    narrow = ["--model.backbone.width=8"] if experiment == "omniglot" else []
+    runs.fit(folder, "--experiment", experiment, "--method", method, "--data.root", data_root, *FEW, *SMALL, *narrow)
+    return RunFolder(folder)
+
+
+@pytest.fixture(scope="module")
+def trained(run):
+    source = instantiate(run.config()["data"])
+    source.prepare()
+    return run.method(), source.gather("test", source.draw("test", torch.arange(3).numpy(), 0))
+
+
+def test_validates_and_reports(run):
+    result = run.result()
+    assert result["tasks"] == 3 and math.isfinite(result["mean"]) and not result["transductive"]
+    rows = list(csv.DictReader(run.metrics_file.read_text().splitlines()))
+    assert [row["step"] for row in rows if row[f"val_{result['metric']}"]] == ["2", "3"]
+
+
+@torch.no_grad()
+def test_the_reported_score_is_that_of_the_saved_weights(run, trained):
+    method, episode = trained
+    scores = method.objective.score(method(*episode[:3]), episode.query_y)
+    assert scores.mean().item() == pytest.approx(run.result()["mean"], rel=1e-3)
+
+
+@torch.no_grad()
+def test_a_query_depends_on_no_other_query_task_or_order(trained):
+    method, (support_x, support_y, query_x, *_) = trained
+    before = {name: value.clone() for name, value in method.state_dict().items()}
+    together = method(support_x, support_y, query_x)
+    alone = method(support_x[1:2], support_y[1:2], query_x[1:2, -1:])
+    reordered = method(support_x.flip(1), support_y.flip(1), query_x.flip(1)).flip(1)
+    tolerance = {"atol": 1e-2 * together.abs().max().item(), "rtol": 0}
+    torch.testing.assert_close(alone, together[1:2, -1:], **tolerance)
+    torch.testing.assert_close(reordered, together, **tolerance)
+    torch.testing.assert_close(method.state_dict(), before, atol=0, rtol=0)
+
+
+OTHERS = [e for e in recipes.names("experiment") if e not in ("sine", "omniglot", "table", "images")]
+
+
+@pytest.mark.parametrize("experiment", OTHERS)
+def test_every_benchmark_recipe_runs(experiment, data_root, tmp_path):
+    recipe = recipes.compose(experiment, "metaprox")
+    arguments = ["--trainer.max_steps=1", "--data.test_tasks=2", "--data.tasks_per_step=1", "--data.queries=1"]
+    arguments += ["--data.val_tasks=0", "--model.compile=false"]
+    if experiment.startswith("mini"):
+        arguments += ["--data.ways=2", "--data.train_ways=2", "--data.train_shots=1", "--data.train_queries=1"]
+    if "pretrain" in recipe:
+        arguments += ["--pretrain.steps=1", "--pretrain.batch=4"]
+    result = runs.fit(tmp_path, "--experiment", experiment, "--data.root", data_root, *arguments, *runs.QUICK)
+    assert result["experiment"] == experiment and math.isfinite(result["mean"])

@@ -1,0 +1,117 @@
+import csv
+import statistics
+import subprocess
+import sys
+
+import pytest
+import runs
+import torch
+from runs import QUICK, SINE
+
+from metaprox.cli import main
+from metaprox.training.metrics import TaskScores, summarise
+from metaprox.training.run_folder import RunFolder
+from metaprox.training.selection import EarlyStopping
+
+
+def log(run_dir):
+    return list(csv.DictReader((run_dir / "metrics.csv").read_text().splitlines()))
+
+
+def test_learns_sine_and_prints_score_protocol_and_folder(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    main(["fit", "--experiment=sine", "--trainer.max_steps=1000", "--wandb.mode=disabled"])
+    (folder,) = (tmp_path / "runs" / "sine").iterdir()
+    result, printed = runs.result(folder), capsys.readouterr()
+    assert result["metric"] == "mse" and result["mean"] < 0.5 and result["tasks"] == 2000
+    assert f"{result['mean']:.4g}" in printed.out and "shots 5" in printed.out and folder.name in printed.out
+    assert "1000/1000" in printed.err
+
+
+def test_learns_to_classify(data_root, tmp_path):
+    small = ["--model.backbone.width=8", "--data.queries=3", "--data.val_tasks=0", "--data.test_tasks=20"]
+    runs.fit(tmp_path, "--experiment=omniglot", f"--data.root={data_root}", "--trainer.max_steps=50", *small, *QUICK)
+    assert runs.result(tmp_path)["mean"] > 0.7
+
+
+def test_stops_early_and_tests_the_best_weights(tmp_path):
+    jumpy = ["--model.lr=0.1", "--trainer.max_steps=5000", "--trainer.val_check_interval=10"]
+    result = runs.fit(tmp_path, *SINE, *jumpy, "--early_stopping.patience=3")
+    scores = {int(row["step"]): float(row["val_mse"]) for row in log(tmp_path) if row["val_mse"]}
+    assert result["best_step"] == min(scores, key=scores.get) == result["steps"] - 30
+    assert runs.retest(tmp_path, tmp_path / "again.json")["mean"] == result["mean"]
+    assert not torch.equal(*(next(iter(runs.weights(tmp_path, file).values())) for file in ("best.pt", "last.ckpt")))
+
+
+def test_only_a_significant_gain_resets_patience():
+    assert EarlyStopping(patience=2, min_delta=0.1).should_stop([0.5, 0.55, 0.59])
+    assert not EarlyStopping(patience=2, min_delta=0.1).should_stop([0.5, 0.55, 0.61])
+
+
+def test_the_interval_is_over_tasks_and_a_repeated_task_counts_once():
+    metric, values = TaskScores(6), [0.5, 1.0, 0.25, 0.0, 0.75]
+    for first, last in [(0, 2), (2, 5), (0, 2)]:
+        metric.update(first, torch.tensor(values[first:last]))
+    expected = {"mean": 0.5, "ci95": 1.96 * statistics.stdev(values) / 5**0.5, "tasks": 5}
+    assert summarise(metric.compute()) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "same", ["--trainer.accumulate_grad_batches=4", "--trainer.log_every_n_steps=1", "--data.workers=2"]
+)
+def test_how_steps_are_fed_does_not_change_the_weights(tmp_path, same):
+    runs.fit(tmp_path / "plain", *SINE), runs.fit(tmp_path / "other", *SINE, same)
+    torch.testing.assert_close(runs.weights(tmp_path / "plain"), runs.weights(tmp_path / "other"), atol=1e-4, rtol=0)
+
+
+def test_the_seed_changes_training_but_not_the_test_episodes(tmp_path):
+    first, second = (runs.fit(tmp_path / seed, *SINE, "--seed_everything", seed) for seed in "01")
+    assert first["mean"] != second["mean"] and first["recipe"] == second["recipe"]
+    assert runs.retest(tmp_path / "0", tmp_path / "out.json", "--seed_everything=1")["mean"] == first["mean"]
+
+
+def test_the_schedule_follows_the_step(tmp_path):
+    runs.fit(tmp_path, *SINE, "--model.schedule=halve", "--model.halve_every=5", "--trainer.log_every_n_steps=5")
+    assert [float(row["lr"]) for row in log(tmp_path)] == [1e-3, 5e-4, 2.5e-4, 1.25e-4]
+    assert torch.load(tmp_path / "last.ckpt")["optimizer_states"][0]["param_groups"][0]["lr"] == 1.25e-4
+
+
+def test_overrides_beat_files_which_beat_the_recipe(tmp_path):
+    file = tmp_path / "mine.yaml"
+    file.write_text("data: {shots: 2}\nmodel:\n  lr: 1e-2\n  warmup: ${trainer.max_steps}\n  method: {lam: 3}\n")
+    runs.fit(tmp_path / "run", *SINE, "--config", file, "--model.method.lam=4")
+    model = RunFolder(tmp_path / "run").config()["model"]
+    assert (model["lr"], model["warmup"], model["method"]["init_args"]["lam"]) == (0.01, 20, 4)
+    assert runs.result(tmp_path / "run")["protocol"]["queries"] == 8
+    rerun = runs.fit(tmp_path / "rerun", "--config", tmp_path / "run" / "config.yaml")
+    assert rerun["mean"] == runs.result(tmp_path / "run")["mean"]
+
+
+def test_a_time_limit_ends_the_run_with_a_validation_and_a_test(tmp_path):
+    endless = ["--trainer.max_steps=10000000", "--trainer.val_check_interval=10000000"]
+    result = runs.fit(tmp_path, *SINE, *endless, "--trainer.max_time=00:00:00:01")
+    assert 0 < result["steps"] == result["best_step"] < 10_000_000
+
+
+def test_test_takes_another_protocol_and_leaves_the_folder_alone(data_root, tmp_path):
+    small = ["--trainer.max_steps=2", "--model.backbone.width=4", "--data.val_tasks=2", "--data.test_tasks=2"]
+    runs.fit(tmp_path / "run", "--experiment=omniglot", f"--data.root={data_root}", *small, *QUICK)
+    before = runs.contents(tmp_path / "run")
+    result = runs.retest(tmp_path / "run", tmp_path / "out.json", "--data.ways=7", "--data.shots=2")
+    assert (result["protocol"]["ways"], result["protocol"]["shots"]) == (7, 2)
+    assert runs.contents(tmp_path / "run") == before
+
+
+def test_pretraining_is_a_stage_of_the_run_that_others_can_start_from(data_root, tmp_path):
+    small = ["--experiment=omniglot", f"--data.root={data_root}", "--model.backbone.width=4", "--model.lr=1e-9", *QUICK]
+    small += ["--trainer.max_steps=1", "--data.val_tasks=2", "--data.test_tasks=2"]
+    runs.fit(tmp_path / "a", *small, "--pretrain.steps=30", "--pretrain.batch=32", "--pretrain.rotation=0.5")
+    runs.fit(tmp_path / "b", *small, "--method=protonet", f"--init_from={tmp_path / 'a' / 'pretrain'}")
+    assert runs.result(tmp_path / "a" / "pretrain")["steps"] == 30
+    first_layers = [runs.weights(tmp_path / name)["backbone.0.weight"] for name in ("a/pretrain", "a", "b")]
+    torch.testing.assert_close(first_layers[1:], first_layers[:1] * 2)
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, metaprox.cli; metaprox.cli._parser().format_help(); sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -7,10 +7,9 @@ description, so it is never mistaken for a whole one.
 import hashlib
 import json
 import os
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -79,14 +78,20 @@ def image_pool(name: str, classes: Mapping[str, Sequence[str | Path]], image_for
     files = [os.fspath(file) for members in classes.values() for file in members]
     name = f"{name}-{image_format.channels}x{image_format.size}"
     sizes = {label: len(members) for label, members in classes.items()}
-    return cached_pool(name, files, partial(_decode, name, classes, image_format), sizes)
+    with closing(_decode(name, classes, image_format)) as chunks:  # a failed write stops the decoding threads
+        return cached_pool(name, files, lambda: chunks, sizes)
 
 
-def cached_pool(name: str, files: Sequence[str], decode: Callable[[], Chunks], sizes: Mapping[str, int]) -> Pool:
-    """Open the pool, first building it with `decode` unless it is whole and `files` and class `sizes` are unchanged."""
-    stamp = _stamp(files, sizes)
-    # Another choice of classes gets a file of its own. A change within the same classes replaces the old file.
-    place = hashlib.sha256(json.dumps([str(Path(files[0]).parent.resolve()), *sizes]).encode()).hexdigest()[:12]
+def cached_pool(
+    name: str, files: Sequence[str], decode: Callable[[], Iterable[Chunk]], recipe: Collection[object] = ()
+) -> Pool:
+    """Open the pool, first building it with `decode` unless it is whole and `files` and `recipe` are unchanged.
+
+    The recipe is all else that decides the pool, as JSON values: usually each class's name and size.
+    """
+    stamp = _stamp(files, recipe)
+    # A recipe with other keys gets a file of its own. Any other change replaces the old file.
+    place = hashlib.sha256(json.dumps([str(Path(files[0]).parent.resolve()), *recipe]).encode()).hexdigest()[:12]
     path = cache_folder() / f"{name}-{place}.pixels"
     if pool := _open_current(path, stamp):
         return pool
@@ -97,8 +102,7 @@ def cached_pool(name: str, files: Sequence[str], decode: Callable[[], Chunks], s
                 return pool
             for abandoned in path.parent.glob(f".{path.stem}.*"):  # by a process that was killed
                 abandoned.unlink()
-            with closing(decode()) as chunks:  # a failed write stops the decoding threads
-                _write(path, stamp, chunks)
+            _write(path, stamp, decode())
             return Pool(path)
     except OSError as error:
         raise MetaProxError(
@@ -106,12 +110,12 @@ def cached_pool(name: str, files: Sequence[str], decode: Callable[[], Chunks], s
         ) from error
 
 
-def _stamp(files: Sequence[str], sizes: Mapping[str, int]) -> str:
+def _stamp(files: Sequence[str], recipe: object) -> str:
     try:
         states = [(file.rpartition(os.sep)[2], (stat := os.stat(file)).st_size, stat.st_mtime_ns) for file in files]  # noqa: PTH116
     except OSError as error:
         raise MetaProxError(f"Cannot read {error.filename} ({error.strerror}). Restore it.") from error
-    return hashlib.sha256(json.dumps([VERSION, sizes, states]).encode()).hexdigest()
+    return hashlib.sha256(json.dumps([VERSION, recipe, states]).encode()).hexdigest()
 
 
 def _open_current(path: Path, stamp: str) -> Pool | None:

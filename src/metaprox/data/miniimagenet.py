@@ -72,7 +72,7 @@ class MiniImageNet(ImageClasses):
             path = self._folder / PICKLES[split]
             layouts = f"{split}.csv with images/, or {split}/<class>/*.jpg, in {self._folder.absolute()}"
             REMOTES[split].fetch(path, self.download, alternative=layouts)
-        return cached_pool(f"miniimagenet-{split}-pickle", [str(path)], partial(_unpickle, path, REMOTES[split]), {})
+        return cached_pool(f"miniimagenet-{split}-pickle", [str(path)], partial(_unpickle, path, REMOTES[split]))
 
 
 def read_split(path: Path, images: Path) -> Listing:

@@ -5,3 +5,13 @@ classification:
   model:
     method:
       init_args: {loss: cross_entropy, kernel: cosine, prior: centroid}
+table: # a class means the same in every task, so the prior can know it with no support rows
+  data:
+    init_args: {min_shots: 0}
+  model:
+    method:
+      init_args: {kernel: linear, prior: linear, learn_lam: true, scale: 1}
+images:
+  model:
+    method:
+      init_args: {prior_weight: 5, scale: 3, learn_lam: true}

@@ -1,5 +1,6 @@
 """Every method goes through fit, validate, test and prediction, on each kind of task that it suits."""
 
+import copy
 import csv
 import math
 
@@ -48,12 +49,14 @@ def test_the_reported_score_is_that_of_the_saved_weights(run, trained):
 
 @torch.no_grad()
 def test_a_query_depends_on_no_other_query_task_or_order(trained):
-    method, (support_x, support_y, query_x, *_) = trained
+    # In float64, because a long inner loop magnifies the rounding that a new order brings.
+    method = copy.deepcopy(trained[0]).double()
+    support_x, support_y, query_x = (part.double() if part.is_floating_point() else part for part in trained[1][:3])
     before = {name: value.clone() for name, value in method.state_dict().items()}
     together = method(support_x, support_y, query_x)
     alone = method(support_x[1:2], support_y[1:2], query_x[1:2, -1:])
     reordered = method(support_x.flip(1), support_y.flip(1), query_x.flip(1)).flip(1)
-    tolerance = {"atol": 1e-2 * together.abs().max().item(), "rtol": 0}
+    tolerance = {"atol": 1e-5 * together.abs().max().item(), "rtol": 0}
     torch.testing.assert_close(alone, together[1:2, -1:], **tolerance)
     torch.testing.assert_close(reordered, together, **tolerance)
     torch.testing.assert_close(method.state_dict(), before, atol=0, rtol=0)

@@ -3,7 +3,7 @@
 import platform
 import uuid
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from functools import partial
 from importlib import metadata
@@ -179,7 +179,8 @@ def _require_same_run(folder: RunFolder, config: Config, source: TaskSource) -> 
 def _record(config: Config, source: TaskSource) -> dict[str, Any]:
     versions = {"python": platform.python_version()}
     for name in _LIBRARIES:
-        versions |= {name: found.version for found in metadata.distributions(name=name)}
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
     return {
         "id": uuid.uuid4().hex[:12],
         "recipe": recipe_digest(config, source.fingerprint()),

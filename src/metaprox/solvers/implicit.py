@@ -10,8 +10,8 @@ from torch.autograd.function import once_differentiable
 from metaprox.solvers.arrays import Array, identity, suits_host, to_float64, to_tensor
 from metaprox.solvers.problem import check_shapes, checked_lam, definite_shift, largest, result_dtype, rounding
 
-# Maps the gradient for A to the gradients for (prior, targets).
-Adjoint = Callable[[Array], tuple[Array, Array]]
+# Maps the gradient for A to that for the prior and, if the flag asks for it, that for the targets.
+Adjoint = Callable[[Array, bool], tuple[Array, Array]]
 # Maps float64 (kernel, prior, targets, lam) and the precision of the result to A and its adjoint.
 Solver = Callable[[Array, Array, Array, float, torch.dtype], tuple[Array, Adjoint]]
 
@@ -46,8 +46,8 @@ class _Implicit(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
-        for_prior, for_targets = ctx.adjoint(to_float64(incoming, ctx.on_host))
         needed = ctx.needs_input_grad
+        for_prior, for_targets = ctx.adjoint(to_float64(incoming, ctx.on_host), needed[2] or needed[3])
         for_kernel = for_prior @ ctx.coefficients.mT if needed[0] else None
         for_lam = -(for_targets * ctx.coefficients).sum() if needed[3] else None
         gradients = zip((for_kernel, for_prior, for_targets, for_lam), ctx.saved_tensors, needed, strict=False)

@@ -25,12 +25,17 @@ def residual(
     return (targets - (fitted if loss == "square" else fitted.softmax(-1)) - scaled).abs().max().item()
 
 
-def hinge_residual(gram: Tensor, prior: Tensor, targets: Tensor, scaled: Tensor) -> Tensor:
-    """Each constraint's violation, in units of the logits, for G = K / lam and B = lam A.
+def hinge_pairs(gram: Tensor, prior: Tensor, targets: Tensor, scaled: Tensor) -> tuple[Tensor, Tensor]:
+    """Each class's weight Y - B and its slack below the hinge's maximum, for G = K / lam and B = lam A.
 
-    At the optimum each row of Y - B is a distribution over the classes that attain the hinge's maximum.
+    Both are in units of the logits. At the optimum neither is negative, and one of each pair is 0.
     """
     scores = prior + gram @ scaled - targets
     reach = gram.diagonal(dim1=1, dim2=2).clamp(min=1)[..., None]  # how far a unit of B moves its own logit
-    complementarity = torch.minimum((targets - scaled) * reach, scores.amax(-1, keepdim=True) - scores)
-    return torch.maximum(complementarity.abs(), (scaled.sum(-1, keepdim=True) * reach).abs())
+    return (targets - scaled) * reach, scores.amax(-1, keepdim=True) - scores
+
+
+def hinge_residual(gram: Tensor, prior: Tensor, targets: Tensor, scaled: Tensor) -> Tensor:
+    """The violation of complementarity, or of a row sum of 0, at each entry of B."""
+    complementarity = torch.minimum(*hinge_pairs(gram, prior, targets, scaled))
+    return torch.maximum(complementarity.abs(), scaled.sum(-1, keepdim=True).abs())

@@ -45,7 +45,7 @@ def _solve(kernel: Array, prior: Array, targets: Array, lam: float, dtype: torch
     except linalg.LinAlgError as error:
         raise SolverError("kernel + lam I is singular. Raise lam, and pass a positive semi-definite kernel.") from error
 
-    def adjoint(incoming: Array) -> tuple[Array, Array]:
+    def adjoint(incoming: Array, _: bool) -> tuple[Array, Array]:
         for_targets = linalg.solve(system.mT, incoming)
         return -for_targets, for_targets
 

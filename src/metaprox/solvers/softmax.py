@@ -40,12 +40,11 @@ def _solve(kernel: Array, prior: Array, targets: Array, lam: float, dtype: torch
     absolute = _ROUNDING * (10 + prior_size) * n**0.5
 
     system = NewtonSystem(gram, classes, dtype is torch.float32 and stiffness <= _MOST_SINGLE_PRECISION_STIFFNESS)
-    zeros = system.xp.zeros_like(prior)
-    scaled, probabilities, solved = _newton(system, prior, targets, zeros, relative, absolute, _NEWTON_STEPS)
+    scaled, probabilities, solved = _newton(system, prior, targets, None, relative, absolute, _NEWTON_STEPS)
     if not solved:
         # Huge logits make the loss nearly piecewise linear, and Newton's method then finds one corner a step.
         # Follow the optimum instead from logits that are divided by a high temperature.
-        scaled, temperature = zeros, stiffness + prior_size
+        scaled, temperature = None, stiffness + prior_size
         while (temperature := temperature / 10) > 1:
             tempered = NewtonSystem(gram / temperature, classes, single_precision=False)
             scaled, *_ = _newton(tempered, prior / temperature, targets, scaled, 1e-2, absolute, _NEWTON_STEPS)
@@ -56,10 +55,10 @@ def _solve(kernel: Array, prior: Array, targets: Array, lam: float, dtype: torch
             "Raise lam, or scale the features down as the cosine kernel does."
         )
 
-    def adjoint(incoming: Array) -> tuple[Array, Array]:
+    def adjoint(incoming: Array, for_targets: bool) -> tuple[Array, Array]:
         incoming = incoming / lam
         for_prior = system.solve(probabilities, softmax_jacobian(probabilities, -incoming), _TOLERANCE[dtype])
-        return for_prior, incoming + gram @ for_prior
+        return for_prior, incoming + gram @ for_prior if for_targets else None
 
     return scaled / lam, adjoint
 
@@ -67,16 +66,20 @@ def _solve(kernel: Array, prior: Array, targets: Array, lam: float, dtype: torch
 def _newton(
     system: NewtonSystem, prior: Array, targets: Array, scaled: Array, relative: float, absolute: float, steps: int
 ) -> tuple[Array, Array, bool]:
-    """Improve B until |residual|² ≤ (relative |B|)² + absolute². Returns B, its probabilities and whether it did."""
+    """Improve B, or 0 if it is None, until |residual|² ≤ (relative |B|)² + absolute².
+
+    Returns B, its probabilities and whether every task got there.
+    """
     xp, gram = system.xp, system.gram
 
-    def evaluate(scaled: Array) -> tuple[Array, Array, Array, Array]:
-        logits = prior + gram @ scaled
+    def evaluate(scaled: Array, known_logits: Array = None) -> tuple[Array, Array, Array, Array]:
+        logits = prior + gram @ scaled if known_logits is None else known_logits
         probabilities = _softmax(logits)
         residual = targets - probabilities - scaled
         return logits, probabilities, residual, inner(residual, residual)
 
-    logits, probabilities, residual, error = evaluate(scaled)
+    scaled, logits = (xp.zeros_like(prior), prior) if scaled is None else (scaled, None)
+    logits, probabilities, residual, error = evaluate(scaled, logits)
     least_error = error
     for _ in range(steps):
         solved = error <= relative**2 * inner(scaled, scaled) + absolute**2

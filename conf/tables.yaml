@@ -25,7 +25,9 @@ tables:
     title: Mean square error on Sine and Sale
     seeds: 30
     memory_gb: 0.75 # allowed for each run, when deciding how many fit at once
-    note: The noise is uniform on [0, 1), as in the authors' code. The paper's text says Gaussian.
+    note: >-
+      The noise is uniform on [0, 1), as in the authors' code, though the paper's text says Gaussian. No predictor can
+      beat the Bayes floor in expectation, and none that is affine in the support labels can beat the affine limit.
     columns:
       - {title: Sine 2-shot, experiment: sine, protocol: {data: Sine, shots: 2, queries: 8, noise: none}}
       - {title: Sine 2-shot noisy, experiment: sine_uniform_noise, protocol: {data: Sine, shots: 2, queries: 8, noise: uniform}}
@@ -105,3 +107,10 @@ limits:
   - {protocol: {data: Sine, shots: 5, noise: uniform}, rows: {Bayes floor: 0.122 ± 0.002, Affine limit: "0.128"}}
   - {protocol: {data: Sine, shots: 2, noise: gaussian}, rows: {Bayes floor: 1.04 ± 0.04, Affine limit: "1.035"}}
   - {protocol: {data: Sine, shots: 5, noise: gaussian}, rows: {Bayes floor: 0.380 ± 0.016, Affine limit: "0.414"}}
+
+# Accuracies (%) that other methods' authors published for benchmarks outside the paper. MAML's use statistics of the queries.
+published:
+  - {protocol: {data: Omniglot, ways: 5, shots: 1}, rows: {protonet: "98.8", maml: "98.7"}}
+  - {protocol: {data: Omniglot, ways: 5, shots: 5}, rows: {protonet: "99.7", maml: "99.9"}}
+  - {protocol: {data: Omniglot, ways: 20, shots: 1}, rows: {protonet: "96.0", maml: "95.8"}}
+  - {protocol: {data: Omniglot, ways: 20, shots: 5}, rows: {protonet: "98.9", maml: "98.9"}}

@@ -53,4 +53,13 @@ def method_title(method: str) -> str:
 
 def limits(protocol: Protocol) -> dict[str, str]:
     """The known limits on the score, by name."""
-    return next((limit["rows"] for limit in _content()["limits"] if limit["protocol"].items() <= protocol.items()), {})
+    return _look_up("limits", protocol)
+
+
+def published_elsewhere(protocol: Protocol) -> dict[str, str]:
+    """Each method's score in its own paper, for a benchmark that is in none of the tables."""
+    return _look_up("published", protocol)
+
+
+def _look_up(section: str, protocol: Protocol) -> dict[str, str]:
+    return next((entry["rows"] for entry in _content()[section] if entry["protocol"].items() <= protocol.items()), {})

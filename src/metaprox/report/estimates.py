@@ -1,0 +1,47 @@
+"""Means with 95% intervals."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import stdtrit
+
+from metaprox.report.runs import Group
+
+
+class Estimate(NamedTuple):
+    mean: float
+    ci95: float
+    over_tasks: bool = False  # whether the interval leaves out the spread of some method's seeds
+
+
+def t_interval(values: ArrayLike) -> float:
+    """Half the width of Student's interval for the mean; 0 for a single value."""
+    sample = np.asarray(values)
+    if len(sample) < 2:
+        return 0.0
+    return float(stdtrit(len(sample) - 1, 0.975) * sample.std(ddof=1) / math.sqrt(len(sample)))
+
+
+def score(group: Group) -> Estimate:
+    if len(group.runs) == 1:
+        return Estimate(group.result["mean"], group.result["ci95"], over_tasks=True)
+    return Estimate(float(np.mean(group.values("mean"))), t_interval(group.values("mean")))
+
+
+def paired_difference(group: Group, reference: Group) -> Estimate | None:
+    """`group` less `reference` on the test episodes that both saw. None without each task's score.
+
+    Tasks and seeds vary independently, so the interval is the root sum of squares of three: that of the per-task
+    differences, averaged over seeds, and that of each side's seeds.
+    """
+    shared = min(group.result["tasks"], reference.result["tasks"])  # a longer test starts with the same episodes
+    ours, theirs = (
+        np.array([run.scores[:shared] for run in side.runs if run.scores is not None]) for side in (group, reference)
+    )
+    if group.protocol != reference.protocol or not (len(ours) and len(theirs)):
+        return None
+    differences = ours.mean(0) - theirs.mean(0)
+    interval = math.hypot(t_interval(differences), t_interval(ours.mean(1)), t_interval(theirs.mean(1)))
+    return Estimate(float(differences.mean()), interval, over_tasks=min(len(ours), len(theirs)) == 1)

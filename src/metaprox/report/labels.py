@@ -1,0 +1,95 @@
+"""Naming rows by the settings that tell them apart."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from metaprox import recipes
+from metaprox.errors import MetaProxError
+from metaprox.report.runs import Group
+
+Settings = dict[str, Any]
+
+# Where and how a run executes, which does not decide its result.
+_IGNORED = (
+    *("experiment", "method", "seed_everything", "wandb.", "data.root", "data.path", "data.workers", "model.compile"),
+    *(f"trainer.{name}" for name in ("accelerator", "strategy", "devices", "num_nodes", "logger", "profiler")),
+    *("trainer.enable_", "trainer.default_root_dir"),
+)
+
+
+def label_groups(sections: Sequence[Sequence[Group]]) -> tuple[dict[Group, str], str]:
+    """What sets each group apart, and the changes to the shipped recipes that all of them share.
+
+    The sections are the columns of one table, so groups with the same method and label form a row.
+    """
+    groups = [group for section in sections for group in section]
+    settings, shipped = {group: _settings(group) for group in groups}, {group: _shipped(group) for group in groups}
+    # The files in conf/ leave most settings to their class's default, so a change there shows only by comparison.
+    seen = defaultdict(set)
+    for group in groups:
+        for name in settings[group].keys() - shipped[group].keys():
+            seen[group.method, group.tuned, name].add(_text(settings[group][name]))
+
+    def is_changed(group: Group, name: str) -> bool:
+        if name in shipped[group]:
+            return shipped[group][name] != settings[group][name] and "${" not in str(shipped[group][name])
+        return len(seen[group.method, group.tuned, name]) > 1
+
+    parts = {
+        group: [_part(name, value) for name, value in settings[group].items() if is_changed(group, name)]
+        for group in groups
+    }
+    common = [part for part in parts[groups[0]] if all(part in parts[group] for group in groups)] if groups else []
+    labels = {}
+    for section in sections:
+        own = {group: [*_oddities(group, section), *(p for p in parts[group] if p not in common)] for group in section}
+        ties = Counter((group.method, group.tuned, *own[group]) for group in section)
+        for group in section:
+            if ties[group.method, group.tuned, *own[group]] > 1:
+                own[group] += [group.result["experiment"], f"recipe {group.result['recipe']}"]
+            labels[group] = ", ".join(own[group])
+    return labels, ", ".join(common)
+
+
+def _oddities(group: Group, section: Sequence[Group]) -> list[str]:
+    """Where the group's protocol is not the one most used in its section."""
+    usual = json.loads(Counter(json.dumps(other.protocol) for other in section).most_common(1)[0][0])
+    parts = [_part(name, value) for name, value in group.protocol.items() if usual.get(name) != value]
+    return ["transductive", *parts] if group.result["transductive"] else parts
+
+
+def _settings(group: Group) -> Settings:
+    in_protocol = {f"data.{name}" for name in (*group.protocol, "class_path")}
+    flat = _flatten(group.config)
+    return {name: value for name, value in flat.items() if not (name.startswith(_IGNORED) or name in in_protocol)}
+
+
+def _shipped(group: Group) -> Settings:
+    try:
+        return _flatten(recipes.compose(group.result["experiment"], group.method, kind=group.kind))
+    except MetaProxError:  # an experiment or method that this installation lacks
+        return {}
+
+
+def _flatten(node: dict[str, Any], prefix: str = "") -> Settings:
+    flat = {}
+    for key, value in node.items():
+        if isinstance(value, dict):
+            flat |= _flatten(value, prefix if key == "init_args" else f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def _part(name: str, value: Any) -> str:
+    if name.endswith(".class_path"):
+        name, value = name.removesuffix(".class_path"), str(value).rpartition(".")[2]
+    for prefix in "model.method.", "model.", "trainer.":
+        name = name.removeprefix(prefix)
+    return f"{name}={_text(value)}"
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False).removesuffix(".0")

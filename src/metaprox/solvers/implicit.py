@@ -1,4 +1,4 @@
-"""Differentiates a smooth base learner through its optimality condition, lam A = -∇loss(prior + K A)."""
+"""Differentiates a base learner through its optimality condition, lam A = -∇loss(prior + K A)."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from metaprox.solvers.arrays import Array, identity, suits_host, to_float64, to_tensor
-from metaprox.solvers.problem import check_shapes, checked_lam, definite_shift, largest, result_dtype, rounding
+from metaprox.solvers.arrays import Array, suits_host, to_float64, to_tensor
+from metaprox.solvers.problem import check_shapes, checked_lam, largest, made_semidefinite, result_dtype, rounding
 
 # Maps the gradient for A to that for the prior and, if the flag asks for it, that for the targets.
 Adjoint = Callable[[Array, bool], tuple[Array, Array]]
@@ -36,7 +36,7 @@ class _Implicit(torch.autograd.Function):
         ctx.on_host = on_host = suits_host(kernel, outputs)
         gram = to_float64(kernel, on_host)
         if n * largest("kernel", gram) * rounding(kernel.dtype) > lam / 2:  # rounding could outweigh lam
-            gram = gram + definite_shift(gram) * identity(n, gram)
+            gram = made_semidefinite(gram)
         dtype = result_dtype(kernel, prior)
         ctx.coefficients, ctx.adjoint = solver(
             gram, to_float64(prior, on_host), to_float64(targets, on_host), lam, dtype

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from metaprox.errors import SolverError
-from metaprox.solvers.arrays import Array, namespace
+from metaprox.solvers.arrays import Array, identity, namespace
 
 # No rounding, not even bfloat16's, gives a negative eigenvalue of this share of the largest.
 _MOST_NEGATIVE_SHARE = 0.05
@@ -57,11 +57,12 @@ def rounding(dtype: torch.dtype) -> float:
     return torch.finfo(dtype if dtype.is_floating_point else torch.float64).eps
 
 
-def definite_shift(kernel: Array) -> Array:
-    """The multiple of I, (tasks, 1, 1), that mirrors a negative lowest eigenvalue; 0 where there is none.
+def made_semidefinite(kernel: Array) -> Array:
+    """The kernel's symmetric part, plus the multiple of I that mirrors its lowest eigenvalue if that is negative.
 
     Shifting only as far as 0 would leave directions that are pure rounding noise to be divided by lam alone.
     """
+    kernel = (kernel + kernel.mT) / 2
     eigenvalues = namespace(kernel).linalg.eigvalsh(kernel)
     lowest, highest = eigenvalues[:, :1, None], eigenvalues[:, -1:, None]
     if (lowest < -_MOST_NEGATIVE_SHARE * highest).any():
@@ -69,4 +70,4 @@ def definite_shift(kernel: Array) -> Array:
             f"The kernel is not positive semi-definite: it has the eigenvalue {float(lowest.min()):.3g}. "
             "Pass inner products or similarities, not distances."
         )
-    return abs(lowest) - lowest
+    return kernel + (abs(lowest) - lowest) * identity(kernel.shape[1], kernel)

@@ -9,9 +9,10 @@ from metaprox.errors import SolverError
 from metaprox.solvers.arrays import Array, identity, namespace
 from metaprox.solvers.implicit import Adjoint, solve_implicitly
 from metaprox.solvers.optimality import hinge_pairs, hinge_residual
-from metaprox.solvers.problem import check_distributions, definite_shift, largest
+from metaprox.solvers.problem import check_distributions, largest, made_semidefinite
 
 _TOLERANCE = 1e-3
+_LOOSEST_TOLERANCE = 2e-2  # where classes tie, the error falls only as the square root of qpth's residual
 _QP_TOLERANCE = 1e-9
 _IDLE_BOUNDS_BELOW = 0.1
 # Shares of the kernel's mean diagonal.
@@ -38,7 +39,7 @@ def _solve(kernel: Array, prior: Array, targets: Array, lam: float, dtype: torch
     gram, prior, targets = (torch.as_tensor(x, device="cpu") for x in (kernel / lam, prior, targets))
     margin = 1 + (prior - prior.mean(-1, keepdim=True)).abs().amax((1, 2), keepdim=True)
     size = gram.diagonal(dim1=1, dim2=2).mean(-1)[:, None, None].maximum(margin)
-    gram = gram + (definite_shift(gram) + _JITTER * size) * identity(gram.shape[1], gram)
+    gram = made_semidefinite(gram) + _JITTER * size * identity(gram.shape[1], gram)
     scaled = _optimum(gram, prior, targets, margin, size) if prior.shape[2] > 1 else torch.zeros_like(prior)
 
     def adjoint(incoming: Array, _: bool) -> tuple[Array, Array]:
@@ -57,17 +58,20 @@ def _optimum(gram: Tensor, prior: Tensor, targets: Tensor, margin: Tensor, size:
     small = margin / size
     attempts = [(small, True)] if small.max() < _IDLE_BOUNDS_BELOW else []
     attempts += [(small**power, False) for power in (0.5, 1, 0)]
-    scaled, unsolved = torch.zeros_like(prior), torch.ones(len(prior), dtype=torch.bool)
+    best, least_errors = torch.zeros_like(prior), torch.full_like(margin, torch.inf)
     for unit, relax in attempts:
+        scaled, unsolved = best.clone(), least_errors.flatten() > _TOLERANCE
+        if not unsolved.any():
+            break
         program = (x[unsolved] for x in (gram * (unit / margin), (prior - targets) / margin, targets / unit))
         tolerance = _QP_TOLERANCE * float((small / unit).min())
         scaled[unsolved] = unit[unsolved] * _quadratic_program(*program, tolerance=tolerance, relax=relax)
-        errors = (hinge_residual(gram, prior, targets, scaled) / margin).amax((1, 2))
-        unsolved = ~(errors <= _TOLERANCE)
-        if not unsolved.any():
-            return scaled
+        errors = (hinge_residual(gram, prior, targets, scaled) / margin).amax((1, 2), keepdim=True)
+        best, least_errors = scaled.where(errors < least_errors, best), errors.fmin(least_errors)
+    if least_errors.max() <= _LOOSEST_TOLERANCE:
+        return best
     raise SolverError(
-        f"The hinge loss stopped at a residual of {errors.max():.3g}: kernel / lam is about {size.max():.3g}. "
+        f"The hinge loss stopped at a residual of {least_errors.max():.3g}: kernel / lam is about {size.max():.3g}. "
         "Raise lam, or scale the features down as the cosine kernel does."
     )
 
@@ -102,7 +106,7 @@ def _qp_function(tolerance: float) -> Callable[..., Tensor]:
 def _solve_on_face(gram: Tensor, free: Tensor, rhs: Tensor, noise: Tensor) -> Tensor:
     """The x with P G x = P rhs, where P projects on rows that sum to 0 and are 0 outside the mask `free`.
 
-    This is the backward pass. qpth's own inverts G, and is wrong in the second digit when G is singular.
+    This is the backward pass. qpth's own inverts G, and is inaccurate when G is singular.
     Eigenvalues below `noise` are filtered out: along them A is not unique, and no prediction changes.
     """
     mask = free.double()

@@ -1,5 +1,6 @@
 """Each solver against an independent one."""
 
+import subprocess
 import sys
 
 import pytest
@@ -108,6 +109,19 @@ def test_svm_gradients_with_large_features():
     assert torch.autograd.gradcheck(
         lambda z, f: 1e4 * svm_dual(1e4 * z @ z.mT, f, targets, 10.0), inputs, fast_mode=True
     )
+
+
+def test_svm_does_not_hang_after_set_num_threads():
+    pytest.importorskip("qpth")
+    code = """
+import torch
+from metaprox.solvers import svm_dual
+torch.set_num_threads(2)
+kernel, targets = torch.eye(75).repeat(2, 1, 1).requires_grad_(), torch.eye(5).repeat(2, 15, 1)
+svm_dual(kernel, 0 * targets, targets, 1.0).square().sum().backward()
+assert torch.get_num_threads() == 2
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
 
 
 def test_missing_qpth_gives_the_install_line(monkeypatch):

@@ -87,6 +87,6 @@ class NewtonSystem:
         def solve(block: slice, columns: Array) -> Array:
             return xp.linalg.solve(eye + p[:, block] * gram, columns)
 
-        sums = sum(solve(b, xp.concat([p[:, b] * eye, rhs[:, b]], -1)).sum(1) for b in blocks)
+        sums: Array = sum(solve(b, xp.concat([p[:, b] * eye, rhs[:, b]], -1)).sum(1) for b in blocks)
         m = xp.linalg.solve(sums[..., :n], rhs.sum(1) - sums[..., n:])[:, None]
         return xp.concat([solve(b, rhs[:, b] + p[:, b] * m) for b in blocks], 1)[..., 0].mT

@@ -1,8 +1,10 @@
 """The Crammer-Singer hinge loss, as a quadratic program for qpth. It works on B = lam A and G = K / lam."""
 
 from collections.abc import Callable
+from functools import cache
 
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from metaprox.errors import SolverError
@@ -63,9 +65,10 @@ def _optimum(gram: Tensor, prior: Tensor, targets: Tensor, margin: Tensor, size:
         scaled, unsolved = best.clone(), least_errors.flatten() > _TOLERANCE
         if not unsolved.any():
             break
-        program = (x[unsolved] for x in (gram * (unit / margin), (prior - targets) / margin, targets / unit))
+        quadratic, linear, bounds = gram * (unit / margin), (prior - targets) / margin, targets / unit
         tolerance = _QP_TOLERANCE * float((small / unit).min())
-        scaled[unsolved] = unit[unsolved] * _quadratic_program(*program, tolerance=tolerance, relax=relax)
+        solution = _quadratic_program(quadratic[unsolved], linear[unsolved], bounds[unsolved], tolerance, relax)
+        scaled[unsolved] = unit[unsolved] * solution
         errors = (hinge_residual(gram, prior, targets, scaled) / margin).amax((1, 2), keepdim=True)
         best, least_errors = scaled.where(errors < least_errors, best), errors.fmin(least_errors)
     if least_errors.max() <= _LOOSEST_TOLERANCE:
@@ -82,15 +85,22 @@ def _quadratic_program(quadratic: Tensor, linear: Tensor, bounds: Tensor, tolera
     # In an orthonormal basis of the rows that sum to 0, no equality constraint is left.
     basis = torch.linalg.eigh(identity(classes, linear) - 1 / classes).eigenvectors[:, 1:]
     bounds, kept = bounds.flatten(1).topk(n * (classes - relax), largest=False)
-    coordinates = _qp_function(tolerance)(
-        torch.kron(quadratic.contiguous(), identity(classes - 1, linear)[None]),
-        (linear @ basis).flatten(1),
-        torch.block_diag(*[basis] * n)[kept],
-        bounds,
-        linear.new_empty(0),
-        linear.new_empty(0),
-    )
+    # After torch.set_num_threads, MKL hangs in a threaded batch of large LU factorisations.
+    with _thread_pools().limit(limits=1, user_api="openmp"):
+        coordinates = _qp_function(tolerance)(
+            torch.kron(quadratic.contiguous(), identity(classes - 1, linear)[None]),
+            (linear @ basis).flatten(1),
+            torch.block_diag(*[basis] * n)[kept],
+            bounds,
+            linear.new_empty(0),
+            linear.new_empty(0),
+        )
     return coordinates.view(tasks, n, -1) @ basis.T
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def _qp_function(tolerance: float) -> Callable[..., Tensor]:
@@ -112,7 +122,7 @@ def _solve_on_face(gram: Tensor, free: Tensor, rhs: Tensor, noise: Tensor) -> Te
     mask = free.double()
     projector = mask.diag_embed() - mask[..., None] * (mask / mask.sum(-1, keepdim=True).clamp(min=1))[:, :, None]
     matrix = torch.einsum("tiac,tij,tjcb->tiajb", projector, gram, projector).reshape(len(gram), rhs[0].numel(), -1)
-    factors = torch.linalg.lu_factor(matrix + noise * identity(matrix.shape[1], matrix))
-    once = torch.linalg.lu_solve(*factors, (projector @ rhs[..., None]).reshape(len(gram), -1, 1))
-    filtered = once - noise * torch.linalg.lu_solve(*factors, once)
+    factor = torch.linalg.cholesky(matrix + noise * identity(matrix.shape[1], matrix))
+    once = (projector @ rhs[..., None]).reshape(len(gram), -1, 1).cholesky_solve(factor)
+    filtered = once - noise * once.cholesky_solve(factor)
     return (projector @ filtered.view(*rhs.shape, 1))[..., 0]

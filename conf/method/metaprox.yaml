@@ -14,4 +14,4 @@ table: # a class means the same in every task, so the prior can know it with no 
 images:
   model:
     method:
-      init_args: {prior_weight: 5, scale: 3, learn_lam: true}
+      init_args: {centre: training, prior_weight: 10, scale: 2, learn_lam: true}

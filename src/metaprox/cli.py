@@ -27,14 +27,39 @@ def _fit(args: argparse.Namespace, overrides: list[str]) -> None:
 
 
 def _test(args: argparse.Namespace, overrides: list[str]) -> None:
+    from metaprox.inference.finishing import in_target_units
     from metaprox.training.commands import test
-    from metaprox.training.run_folder import write_json
+    from metaprox.training.run_folder import RunFolder, write_json
 
-    result = test(args.run_dir, overrides, args.trust)
+    result = in_target_units(RunFolder(args.run_dir), test(args.run_dir, overrides, args.trust))
     if _is_first_rank():
         print(_summary(result, args.run_dir))
         if args.out:
             write_json(args.out, result)
+
+
+def _adapted(args: argparse.Namespace, *sources: Path) -> Any:
+    for source in (args.support, *sources):
+        if not source.exists():
+            raise MetaProxError(f"There is no file or folder {source}.")
+        if args.out.exists() and args.out.samefile(source):
+            raise MetaProxError(f"--out would overwrite {source}. Name another file.")
+    from metaprox import load
+
+    return load(args.run_dir, backbone=args.backbone, trust=args.trust, decimal=args.decimal).adapt(args.support)
+
+
+def _predict(args: argparse.Namespace, overrides: list[str]) -> None:
+    predictions = _adapted(args, args.query).predict_frame(args.query)
+    from metaprox.inference.output import write_predictions
+
+    write_predictions(predictions, args.out)
+    print(f"{len(predictions):,} prediction(s) in {args.out}")
+
+
+def _export(args: argparse.Namespace, overrides: list[str]) -> None:
+    _adapted(args).export(args.out)
+    print(f"adapted model in {args.out}")
 
 
 def _report(args: argparse.Namespace, overrides: list[str]) -> None:
@@ -56,15 +81,23 @@ def _is_first_rank() -> bool:
 
 
 def _summary(result: dict[str, Any], run_dir: Path) -> str:
-    mean, interval = result["mean"], result["ci95"]
-    score = f"{mean:.2%} ± {interval:.2%}" if result["metric"] == "accuracy" else f"{mean:.4g} ± {interval:.2g}"
+    def score(entry: dict[str, float]) -> str:
+        mean, interval = entry["mean"], entry["ci95"]
+        return f"{mean:.2%} ± {interval:.2%}" if result["metric"] == "accuracy" else f"{mean:.4g} ± {interval:.2g}"
+
+    context = ""
+    if plain := result.get("plain"):
+        context += f"plain answers: one pooled linear model {score(plain['pooled'])}, "
+        context += f"one ridge model per task {score(plain['per_task'])}\n"
+    if "coverage" in result:
+        context += f"90% prediction intervals cover {result['coverage']:.1%} of the test queries\n"
     protocol = [f"{name} {value}" for name, value in result["protocol"].items() if name != "fingerprint"]
     protocol.append("transductive" if result["transductive"] else "inductive")
     if not result.get("same_data", True):
         protocol.append("not the data that it was trained on")
     return (
-        f"{result['method']} on {result['experiment']}: {result['metric']} {score} "
-        f"(95% interval over {result['tasks']} test tasks)\nprotocol: {', '.join(protocol)}\nrun folder: {run_dir}"
+        f"{result['method']} on {result['experiment']}: {result['metric']} {score(result)} "
+        f"(95% interval over {result['tasks']} test tasks)\n{context}protocol: {', '.join(protocol)}\nrun folder: {run_dir}"
     )
 
 
@@ -90,7 +123,21 @@ def _parser() -> argparse.ArgumentParser:
     test.add_argument("--run_dir", type=Path, metavar="DIR", required=True)
     test.add_argument("--out", type=Path, metavar="FILE.json", help="also write the result there")
 
-    for sub in (fit, test):
+    predict = command(_predict, "Adapt to labelled examples, and answer queries.")
+    export = command(_export, "Adapt to labelled examples, and write the model as one ONNX file.")
+    for sub, out in (predict, "FILE.csv"), (export, "FILE.onnx"):
+        model = sub.add_mutually_exclusive_group(required=True)
+        model.add_argument("--run_dir", type=Path, metavar="DIR", help="a trained run")
+        model.add_argument("--backbone", metavar="NAME", help="a pretrained image network, used with no training")
+        sub.add_argument("--support", type=Path, metavar="PATH", required=True, help="a table, or class folders")
+        if sub is predict:
+            sub.add_argument("--query", type=Path, metavar="PATH", required=True, help="a table, a folder or an image")
+        sub.add_argument("--out", type=Path, metavar=out, required=True)
+        sub.add_argument(
+            "--decimal", choices=(".", ","), metavar="MARK", help="point or comma, if a table does not show it"
+        )
+
+    for sub in (fit, test, predict, export):
         sub.add_argument(
             "--trust", action="append", default=[], metavar="PACKAGE", help="let a run folder import its classes"
         )

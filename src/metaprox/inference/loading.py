@@ -1,0 +1,61 @@
+"""`metaprox.load`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from metaprox.building import instantiate, require_trusted
+from metaprox.data.features import Features
+from metaprox.data.schema import Schema
+from metaprox.errors import MetaProxError
+from metaprox.inference.inputs import ImageInputs, Inputs, TableInputs
+from metaprox.inference.model import Model
+from metaprox.inference.saved import FILE, Saved
+from metaprox.inference.untrained import Untrained
+from metaprox.training.run_folder import RunFolder
+
+
+def load(
+    run_dir: str | Path | None = None,
+    *,
+    backbone: str | None = None,
+    trust: str | Iterable[str] = (),
+    decimal: str | None = None,
+) -> Model:
+    """The best weights of a run, or an image classifier on a pretrained `backbone`, which needs no training.
+
+    Args:
+        trust: Packages whose classes the run folder may import.
+        decimal: The decimal mark, for files that do not show which they use.
+    """
+    if backbone is not None and run_dir is None:
+        features = Features(backbone)
+        inputs: Inputs = ImageInputs(Schema([]), features.image_format, features)
+        return Model(Untrained(inputs(inputs.example()).shape[1]), inputs)
+    if run_dir is None or backbone is not None:
+        raise MetaProxError("Give either a run folder or a backbone.")
+    folder, trust = RunFolder(Path(run_dir).expanduser()), [trust] if isinstance(trust, str) else list(trust)
+    method = folder.method(trust)
+    saved = Saved.read(folder) or _from_config(folder, trust)
+    if saved.image_format is None:
+        inputs = TableInputs(saved.schema, method.spec.input_shape)
+    else:
+        inputs = ImageInputs(saved.schema, saved.image_format, _frozen_features(saved))
+    return Model(method, inputs, saved.intervals, decimal)
+
+
+def _from_config(folder: RunFolder, trust: list[str]) -> Saved:
+    """A benchmark's run can predict before it has finished, though without intervals."""
+    data = folder.config()["data"]
+    if "path" in data.get("init_args", {}):
+        raise MetaProxError(f"{folder.path} has no {FILE}. Finish the run: metaprox fit --run_dir {folder.path}")
+    require_trusted(data, trust)
+    return Saved.describe(instantiate(data), folder.spec())
+
+
+def _frozen_features(saved: Saved) -> Features | None:
+    if saved.frozen_backbone is None or saved.image_format is None:
+        return None
+    features = Features(saved.frozen_backbone, saved.image_format.size)
+    if features.weights_digest() != saved.frozen_weights:
+        raise MetaProxError(f"The weights of {saved.frozen_backbone} have changed since this run. Train it again.")
+    return features

@@ -1,0 +1,60 @@
+"""The plain answers that meta-learning has to beat: one linear model for all tasks, or one for each."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from metaprox import solvers
+from metaprox.data.source import Split, TaskSource
+from metaprox.episode import Episode
+from metaprox.inference.episodes import episodes
+from metaprox.objectives import OBJECTIVES
+
+_PENALTIES = (1.0, 0.01, 0.1, 10.0, 100.0, 1e4)
+_POOLED_TASKS = 4000
+_POOLED_NUMBERS = 2**23
+
+
+def plain_scores(source: TaskSource) -> dict[str, Tensor]:
+    """Each answer's score on every test episode, with the penalty that is best on the validation episodes.
+
+    Both are ridge regressions with an intercept, on one-hot targets in classification.
+    """
+    objective, outputs = OBJECTIVES[source.spec.kind], source.spec.outputs
+    tasks = max(1, min(_POOLED_TASKS, _POOLED_NUMBERS // (source.queries * source.spec.input_shape[0])))
+    queries = [(episode.query_x, episode.query_y) for episode in episodes(source, "train", tasks)]
+    pooled_x, pooled_y = (torch.cat(part).flatten(0, 1)[None] for part in zip(*queries, strict=True))
+
+    def pooled(penalty: float) -> Callable[[Episode], Tensor]:
+        predict = _ridge(pooled_x, objective.targets(pooled_y, outputs), penalty)
+        return lambda episode: predict(episode.query_x)
+
+    def per_task(penalty: float, episode: Episode) -> Tensor:
+        return _ridge(episode.support_x, objective.targets(episode.support_y, outputs), penalty)(episode.query_x)
+
+    def scores(answers: list[Callable[[Episode], Tensor]], split: Split, count: int) -> Tensor:
+        batches = episodes(source, split, count)
+        return torch.cat([torch.stack([objective.score(f(e), e.query_y) for f in answers]) for e in batches], dim=1)
+
+    def tested(answers: list[Callable[[Episode], Tensor]]) -> Tensor:
+        means = scores(answers, "val", source.val_tasks).mean(1) if source.val_tasks else torch.zeros(1)
+        best = means.argmax() if objective.higher_is_better else means.argmin()
+        return scores([answers[best]], "test", source.test_tasks)[0]
+
+    return {
+        "pooled": tested([pooled(penalty) for penalty in _PENALTIES]),
+        "per_task": tested([partial(per_task, penalty) for penalty in _PENALTIES]),
+    }
+
+
+def _ridge(x: Tensor, targets: Tensor, penalty: float) -> Callable[[Tensor], Tensor]:
+    x, targets = x.double(), targets.double()
+    x_mean, mean = (part.sum(1, keepdim=True) / max(1, x.shape[1]) for part in (x, targets))
+    x, prior = x - x_mean, mean.expand_as(targets)
+    if x.shape[1] > x.shape[2]:
+        weights = solvers.ridge_primal(x, prior, targets, penalty)
+    else:
+        weights = x.mT @ solvers.ridge_dual(x @ x.mT, prior, targets, penalty)
+    return lambda query_x: mean + (query_x - x_mean) @ weights

@@ -26,7 +26,7 @@ lint: $(VENV)/.ready-dev ## Run ruff and mypy
 	$(BIN)/mypy
 
 bench: $(VENV)/.ready-dev ## Time metaprox beside its peers: [ARGS='solver sine --root data']
-	$(BIN)/python -m benchmarks $(ARGS)
+	$(BIN)/python benchmarks/run.py $(ARGS)
 
 # qpth pins an old NumPy that it does not need. learn2learn's release ships stale C, which Cython must regenerate.
 $(VENV)/.ready: pyproject.toml constraints.txt

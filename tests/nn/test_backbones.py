@@ -47,6 +47,16 @@ def test_conv4_equals_the_textbook_network(shape, training):
     torch.testing.assert_close(*gradients)
 
 
+@pytest.mark.parametrize("side", [29, 37, 100])
+def test_conv3_equals_three_dilated_convolutions(side):
+    network = Conv3((3, side, side), width=4)
+    images = x = torch.randn(2, 3, side, side)
+    for layer in network:
+        if isinstance(layer, torch.nn.Conv2d):
+            x = F.conv2d(x, layer.weight, layer.bias, stride=2, dilation=2).relu()
+    torch.testing.assert_close(network(images), x.flatten(1))
+
+
 def test_a_convolutional_backbone_refuses_vectors():
     with pytest.raises(MetaProxError, match="needs images"):
         Conv4((5,))

@@ -37,6 +37,7 @@ class Proximal(EmbeddingMethod):
         prior_weight: Where the weight of a centroid prior starts.
         scale: Where the learned factor on query logits starts, in classification.
         centre: Subtract the mean embedding of the training data, or of each task's support and queries (transductive).
+        mirror: In evaluation, average the embeddings of each image and its mirror image.
         gram_ridge: A multiple of the identity added to the support kernel matrix, as MetaOptNet-SVM does.
         label_smoothing: Of the query loss, in classification.
     """
@@ -53,18 +54,21 @@ class Proximal(EmbeddingMethod):
         prior_weight: float = 1.0,
         scale: float = 10.0,
         centre: Literal["none", "training", "transductive"] = "none",
+        mirror: bool = False,
         gram_ridge: float = 0.0,
         label_smoothing: float = 0.0,
     ) -> None:
         super().__init__(backbone, spec)
         if spec.kind == "regression" and loss != "square":
             raise MetaProxError(f"The {loss} loss is for classification, and these tasks are regression.")
+        if mirror and len(spec.input_shape) != 3:
+            raise MetaProxError("--model.method.mirror is for images.")
         if not (lam > 0 and scale > 0):
             raise MetaProxError(f"--model.method.lam and .scale must be positive, not {lam} and {scale}.")
         self.base_loss, self.gram_ridge, self.label_smoothing = loss, gram_ridge, label_smoothing
         self.kernel = _choose("kernel", kernel, KERNELS)(self.features)
         self.prior = _choose("prior", prior, PRIORS)(self.features, spec, prior_weight)
-        self.fixed_lam = lam
+        self.fixed_lam, self.mirror = lam, mirror
         self.log_lam = nn.Parameter(torch.tensor(math.log(lam))) if learn_lam else None
         self.log_scale = nn.Parameter(torch.tensor(math.log(scale))) if spec.kind == "classification" else None
         self.centring = TrainingMean(self.features) if centre == "training" else None
@@ -76,6 +80,8 @@ class Proximal(EmbeddingMethod):
 
     def embed(self, x: Tensor) -> Tensor:
         z = super().embed(x)
+        if self.mirror and not self.training:
+            z = (z + super().embed(x.flip(-1))) / 2
         return z if self.centring is None else self.centring(z)
 
     def solve(self, support_z: Tensor, support_y: Tensor, outputs: int) -> Predictor:

@@ -61,13 +61,21 @@ def _pooling(side: int | None) -> list[nn.Module]:
     return [] if side is None else [nn.AdaptiveAvgPool2d(side)]
 
 
+class _EvenPixels(nn.Module):
+    def forward(self, images: Tensor) -> Tensor:
+        return images[..., ::2, ::2].contiguous(memory_format=torch.channels_last)
+
+
 class Conv3(_ConvNet):
-    """Three dilated, strided convolutions (Patacchiola et al., 2020): 2,916 features at 100 pixels."""
+    """Three convolutions with stride 2 and dilation 2 (Patacchiola et al., 2020): 2,916 features at 100 pixels.
+
+    Such a layer reads only its input's even pixels. Computing no others gives the same for a quarter of the work.
+    """
 
     def __init__(self, input_shape: tuple[int, ...], width: int = 36) -> None:
-        layers: list[nn.Module] = []
-        for inputs in (input_shape[0], width, width):
-            layers += [nn.Conv2d(inputs, width, 3, stride=2, dilation=2), nn.ReLU()]
+        layers: list[nn.Module] = [_EvenPixels()]
+        for inputs, stride in ((input_shape[0], 2), (width, 2), (width, 1)):
+            layers += [nn.Conv2d(inputs, width, 3, stride), nn.ReLU()]
         super().__init__(input_shape, 29, *layers)
 
 

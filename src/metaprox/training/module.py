@@ -25,6 +25,7 @@ class MetaLearner(LightningModule):
         method: The few-shot method, built from the backbone and the task spec.
         optimizer: Adam, or SGD with Nesterov momentum.
         lr: The peak learning rate.
+        backbone_lr_factor: Scales the backbone's rate. Set it far below 1 to fine-tune a pretrained one.
         momentum: Of SGD.
         weight_decay: On every parameter but scalars such as λ.
         schedule: How the learning rate falls over `trainer.max_steps`.
@@ -41,6 +42,7 @@ class MetaLearner(LightningModule):
         method: Callable[[nn.Module, TaskSpec], Method],
         optimizer: Literal["adam", "sgd"] = "adam",
         lr: float = 1e-3,
+        backbone_lr_factor: float = 1.0,
         momentum: float = 0.9,
         weight_decay: float = 0.0,
         schedule: Literal["constant", "cosine", "linear", "halve"] = "constant",
@@ -56,6 +58,7 @@ class MetaLearner(LightningModule):
         self.method = method(backbone(spec.input_shape), spec)
         self.optimizer_name, self.lr, self.momentum, self.weight_decay = optimizer, lr, momentum, weight_decay
         self.schedule, self.halve_every, self.warmup, self.clip_norm = schedule, halve_every, warmup, clip_norm
+        self.backbone_lr_factor = backbone_lr_factor
         self.losses: list[Tensor] = []  # since they were last logged
         self.solver_residual: float | None = None
         self._pool: Tensor | None = None  # the embeddings of a whole split, while it is evaluated
@@ -69,20 +72,19 @@ class MetaLearner(LightningModule):
         return self.trainer.datamodule  # type: ignore[attr-defined]
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        if not trained:
+        groups: dict[tuple[float, float], list[Tensor]] = {}
+        for name, parameter in self.method.named_parameters():
+            if parameter.requires_grad:
+                factor = self.backbone_lr_factor if name.startswith("backbone.") else 1.0
+                groups.setdefault((factor, self.weight_decay if parameter.ndim else 0.0), []).append(parameter)
+        if not groups:
             raise MetaProxError("This backbone and method have no parameter to train.")
-        groups: list[dict[str, Any]] = [{"params": trained}]
-        if self.weight_decay:
-            groups = [
-                {"params": [p for p in trained if p.ndim > 0], "weight_decay": self.weight_decay},
-                {"params": [p for p in trained if p.ndim == 0]},
-            ]
+        settings = [{"params": group, "factor": key[0], "weight_decay": key[1]} for key, group in groups.items()]
         # Fused optimisers unscale float16 gradients themselves, too late for clipping.
         fused = getattr(self.trainer.precision_plugin, "scaler", None) is None
         if self.optimizer_name == "sgd":
-            return torch.optim.SGD(groups, self.lr, self.momentum, nesterov=self.momentum > 0)
-        return torch.optim.Adam(groups, self.lr, fused=fused)
+            return torch.optim.SGD(settings, self.lr, self.momentum, nesterov=self.momentum > 0)
+        return torch.optim.Adam(settings, self.lr, fused=fused)
 
     def learning_rate(self, step: int) -> float:
         progress = step / self.trainer.max_steps
@@ -103,7 +105,7 @@ class MetaLearner(LightningModule):
             for step, episodes in enumerate(batch.episodes, start=self.global_step):
                 generator.manual_seed(hash((data.seed, step, self.global_rank)))
                 for group in optimizer.param_groups:
-                    group["lr"] = self.learning_rate(step)
+                    group["lr"] = self.learning_rate(step) * group["factor"]
                 for episode in episodes:
                     episode = data.source.gather("train", episode)
                     with precision.forward_context():

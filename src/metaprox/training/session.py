@@ -61,6 +61,8 @@ class Session:
         if args["accelerator"] == "auto":
             args["accelerator"] = hardware.choose_accelerator(spec)
         args["precision"] = args["precision"] or hardware.choose_precision(spec, args["accelerator"])
+        if args["benchmark"] is None:
+            args["benchmark"] = not args["deterministic"]  # cuDNN then picks its fastest convolutions
         if not source.val_tasks:
             args["limit_val_batches"] = 0
 

@@ -1,0 +1,5 @@
+extends: miniimagenet_conv4
+pretrain: {steps: 24000, batch: 128, lr: 0.1, weight_decay: 1.0e-3, val_check_interval: 2000}
+model:
+  schedule: cosine
+trainer: {max_steps: 5000, val_check_interval: 500}

@@ -1,0 +1,7 @@
+extends: miniimagenet_resnet12
+pretrain: {steps: 24000, batch: 256, lr: 0.15, rotation: 1.0, val_check_interval: 2000}
+model:
+  backbone:
+    init_args: {pool: 1, drop_steps: 20000}
+  schedule: cosine
+trainer: {max_steps: 600, val_check_interval: 100}

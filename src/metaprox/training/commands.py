@@ -133,7 +133,7 @@ def _fit(options: Options, source: TaskSource, folder: RunFolder) -> RunFolder:
                 "best_step": best["step"],
                 "val_score": best["val_score"],
                 "train_seconds": round(
-                    recorder.seconds + (start.result()["train_seconds"] if stage and start else 0), 2
+                    recorder.seconds + (start.result()["train_seconds"] if start and start.finished else 0), 2
                 ),
                 "precision": trainer.precision,
                 "hardware": hardware.describe(trainer.strategy.root_device, trainer.world_size),

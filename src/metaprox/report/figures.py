@@ -29,7 +29,11 @@ _STYLE: Any = {
     "legend.frameon": False,
 }
 _PANEL_INCHES, _PANELS_A_ROW = (3.0, 2.5), 4
-_RED, _OTHER_COLOURS = "C3", ["C0", "C1", "C2", "C4", "C5", "C9", "C6", "C8", "C7", "navy", "teal", "goldenrod"]
+_RED = "C3"
+_OTHER_COLOURS = [
+    *("C0", "C1", "C2", "C4", "C5", "C9", "C6", "C8", "C7", "navy", "teal", "gold", "black", "magenta", "lime"),
+    *("skyblue", "darkolivegreen", "tan", "indigo", "maroon", "salmon", "blue", "aquamarine", "thistle"),
+]
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,8 @@ def _convergence(sections: Sequence[Section], colours: dict[str, str]) -> Pictur
             panel.yaxis.set(major_formatter=FormatStrFormatter("%g"), minor_formatter=NullFormatter())
     caption = (
         "A line is the mean over seeds, up to the step at which the first of them stopped, and its band is their "
-        "range. Where there is no validation split, each method's own training loss is shown."
+        "range. Where there is no validation split, each method's own training loss is shown. "
+        "For your own tables, the error is that of the standardised target."
     )
     return Picture("Figure 1: Convergence", caption, _svg(figure))
 

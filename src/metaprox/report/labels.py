@@ -74,7 +74,7 @@ def _shipped(group: Group) -> Settings:
 
 
 def _flatten(node: dict[str, Any], prefix: str = "") -> Settings:
-    flat = {}
+    flat: Settings = {}
     for key, value in node.items():
         if isinstance(value, dict):
             flat |= _flatten(value, prefix if key == "init_args" else f"{prefix}{key}.")

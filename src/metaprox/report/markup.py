@@ -11,6 +11,7 @@ LEGEND = (
     "The difference from MetaProx is paired on the same test episodes, with an interval over both tasks and seeds. "
     "Training time is the mean for one run, validation included."
 )
+_SHRINK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "#$%&_{}"}
     | {character: f"{{{character}}}" for character in "[]*"}  # after \\ they would be its arguments
@@ -65,7 +66,7 @@ def latex(tables: Sequence[Table], problems: Sequence[str]) -> str:
         text = rf"\textbf{{{_latex_text(cell.text)}}}" if cell.best else _latex_text(cell.text)
         return rf"\shortstack[r]{{{text}\\ \scriptsize {_latex_text(cell.aside)}}}" if cell.aside else text
 
-    lines = [f"% {SIGNATURE}. Needs \\usepackage{{booktabs,adjustbox}}.", f"% {LEGEND}"]
+    lines = [f"% {SIGNATURE}. Needs \\usepackage{{booktabs,graphicx}}.", f"% {LEGEND}"]
     lines += [f"% Left out: {one_line(problem)}" for problem in problems]
     for table, _ in _with_details(tables):
         if not table.rows:
@@ -75,9 +76,9 @@ def latex(tables: Sequence[Table], problems: Sequence[str]) -> str:
             rows.insert(len(table.rows), r"\midrule")
         caption = _latex_text(" ".join([re.sub(r"^Table \d+: ", "", table.title) + ".", *table.notes]))
         lines += ["", r"\begin{table}[!htbp]", r"\centering", rf"\caption{{{caption}}}"]
-        lines += [r"\begin{adjustbox}{max width=\linewidth}", rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}"]
+        lines += [_SHRINK_TO_FIT, rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}"]
         lines += [r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
-        lines += [r"\end{tabular}", r"\end{adjustbox}", r"\end{table}"]
+        lines += [r"\end{tabular}}", r"\end{table}"]
     return "\n".join(lines) + "\n"
 
 

@@ -76,11 +76,6 @@ class Group:
     def backbone(self) -> str:
         return _backbone(self.config)
 
-    @property
-    def plain_answers(self) -> dict[str, tuple[float, float]]:
-        """The mean and interval of each answer that needs no meta-learning, on the same test tasks."""
-        return {name: (score["mean"], score["ci95"]) for name, score in self.result.get("plain_answers", {}).items()}
-
     def values(self, name: str) -> list[Any]:
         return [run.result[name] for run in self.runs]
 
@@ -127,10 +122,20 @@ def _checked_result(folder: RunFolder) -> dict[str, Any]:
     if not folder.finished:
         raise MetaProxError(f"{folder.path} is unfinished.")
     result = folder.result()
-    for name, kind in _REQUIRED.items():
-        if not isinstance(result.get(name), kind) or (kind is _NUMBER and not math.isfinite(result[name])):
-            raise MetaProxError(f"{folder.result_file} is damaged: it has no usable {name}.")
+    unusable = [name for name, kind in _REQUIRED.items() if not _has(result, name, kind)]
+    plain = result.get("plain", {})
+    if not (
+        isinstance(plain, dict) and all(_has(s, name, _NUMBER) for s in plain.values() for name in ("mean", "ci95"))
+    ):
+        unusable.append("plain answers")
+    if unusable:
+        raise MetaProxError(f"{folder.result_file} is damaged: it has no usable {unusable[0]}.")
     return result
+
+
+def _has(entries: Any, name: str, kind: Any) -> bool:
+    present = isinstance(entries, dict) and isinstance(entries.get(name), kind)
+    return present and (kind is not _NUMBER or math.isfinite(entries[name]))
 
 
 def _new_group(folder: RunFolder) -> Group:

@@ -40,7 +40,8 @@ class Section:
 
 def arrange(groups: Sequence[Group]) -> tuple[dict[int, list[Section]], list[Section]]:
     """The columns of each of the paper's tables, and a section for each other protocol."""
-    columns, placed = {}, set()
+    columns: dict[int, list[Section]] = {}
+    placed: set[Group] = set()
     for number, table in paper.tables().items():
         members = [
             [group for group in groups if table.column_of(group.protocol, group.backbone) == index]

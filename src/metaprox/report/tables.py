@@ -12,6 +12,7 @@ from metaprox.report.sections import Section
 
 NOT_RUN = "not run"
 _OVER_TASKS = "†"
+_PLAIN_ANSWERS = {"pooled": "Pooled linear model", "per_task": "Linear model per task"}
 
 
 @dataclass(frozen=True)
@@ -98,16 +99,17 @@ def section_table(section: Section, source: str = "Published") -> Table:
 
 def _notes(table: Table, section: Section) -> list[str]:
     notes = [f"Every run has {section.common}, unlike the shipped recipe."] if section.common else []
-    if any(cell.text.endswith(_OVER_TASKS) for row in table.rows for cell in row[1:]):
-        notes.append(f"{_OVER_TASKS} One seed: the interval is over test tasks, without the spread between seeds.")
+    if any(cell.text.endswith(_OVER_TASKS) for row in table.rows + table.references for cell in row[1:]):
+        notes.append(f"{_OVER_TASKS} A single run: the interval is over test tasks, without the spread between seeds.")
     return notes
 
 
 def _references(section: Section) -> dict[str, str]:
     rows = {}
     for group in sorted(section.groups, key=lambda group: group.result["tasks"]):  # the longest test has the last word
-        for name, answer in group.plain_answers.items():
-            rows[name] = format_estimate(Estimate(*answer), group.result["metric"])
+        for name, answer in (item for run in group.runs for item in run.result.get("plain", {}).items()):
+            estimate = Estimate(answer["mean"], answer["ci95"], over_tasks=True)
+            rows[_PLAIN_ANSWERS.get(name, name)] = format_estimate(estimate, group.result["metric"])
     return rows | paper.limits(section.protocol)
 
 

@@ -1,0 +1,199 @@
+import re
+import shutil
+import subprocess
+import sys
+from html.parser import HTMLParser
+
+import pytest
+from markdown_it import MarkdownIt
+
+from metaprox.errors import MetaProxError
+from metaprox.report.command import report
+
+
+class Page(HTMLParser):
+    """The tags, the text, and the table rows under each heading by their first cell."""
+
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.addresses, self.text, self.tables, self._from = set(), [], "", {}, 0
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.addresses += [value for name, value in attributes if name.endswith(("href", "src"))]
+        if tag in ("h2", "h3", "th", "td"):
+            self._from = len(self.text)
+        elif tag == "tr":
+            self._row = []
+        elif tag in ("small", "sub"):
+            self.text += " / "
+
+    def handle_data(self, data):
+        self.text += data
+
+    def handle_endtag(self, tag):
+        if tag in ("h2", "h3"):
+            self._table = self.tables.setdefault(self.text[self._from :], {})
+        elif tag in ("th", "td"):
+            self._row.append(self.text[self._from :])
+        elif tag == "tr":
+            assert self._row[0] not in self._table
+            self._table[self._row[0]] = self._row[1:]
+
+    def column(self, title, heading):
+        (_, header), *rows = self.tables[title].items()
+        return {name: row[header.index(heading)] for name, row in rows}
+
+
+TABLE_1 = "Table 1: Mean square error on Sine and Sale"
+
+
+@pytest.fixture
+def written(tmp_path):
+    def write(name="out.md"):
+        report([tmp_path / "runs"], tmp_path / name)
+        text = (tmp_path / name).read_text(encoding="utf-8")
+        return Page(MarkdownIt().enable(["table", "strikethrough"]).render(text) if name.endswith(".md") else text)
+
+    return write
+
+
+def test_a_paper_table_shows_scores_published_figures_limits_and_gaps(add_run, written):
+    noisy = {"experiment": "sine_uniform_noise", "protocol": {"noise": "uniform"}}
+    add_run([0.1, 0.3], **noisy), add_run([0.5, 0.7], "maml", **noisy)
+    page = written()
+    column = page.column(TABLE_1, "Sine 5-shot noisy")
+    assert column["MetaProx"] == "0.200 ± 0.050† / paper: 0.13 ± 0.01"
+    assert column["iMAML"] == "not run / paper: 1.02 ± 0.05"
+    assert (column["Bayes floor"], column["Affine limit"]) == ("0.122 ± 0.002", "0.128")
+    assert page.column("Sine 5-shot noisy", "Difference from MetaProx")["MAML"].startswith("+0.400")
+    assert "A single run: the interval is over test tasks" in page.text and "No cell of this table was run" in page.text
+
+
+@pytest.mark.parametrize("protocol", [{"noise": "gaussian"}, {"queries": 3}])
+def test_another_protocol_stands_apart_without_the_papers_figure(add_run, written, protocol):
+    add_run([0.1, 0.1]), add_run([0.9, 0.9], protocol=protocol, seed=1)
+    page = written()
+    assert page.column(TABLE_1, "Sine 5-shot")["MetaProx"].startswith("0.100")
+    assert page.column("sine 5-shot", "MSE")["MetaProx"].startswith("0.900")
+    assert not {"Paper", "Published"} & set(page.tables["sine 5-shot"]["Method"])
+
+
+def test_plain_answers_are_rows_of_their_own(add_run, written):
+    plain = {"pooled": {"mean": 0.061, "ci95": 0.002}}
+    add_run([0.1, 0.1], experiment="sale", protocol={"data": "Sale"}, plain=plain)
+    assert written().column(TABLE_1, "Sale 5-shot")["Pooled linear model"] == "0.0610 ± 0.0020†"
+
+
+def test_the_backbone_decides_between_tables_3_and_4(add_run, written):
+    protocol = {"data": "MiniImageNet", "ways": 5, "shots": 1}
+    add_run([0.6, 0.7], experiment="miniimagenet_resnet12", protocol=protocol, metric="accuracy")
+    page = written()
+    assert page.column("ResNet-12 1-shot", "Paper") == {"MetaProx": "63.82 ± 0.23"}
+    assert "Conv4 1-shot" not in page.tables
+
+
+def test_other_recipes_are_labelled_and_never_averaged(add_run, written):
+    def lam(value):
+        return {"model": {"method": {"init_args": {"lam": value}}}}
+
+    add_run([0.1, 0.1], settings=lam(1.0)), add_run([0.2, 0.2], settings=lam(2.0), seed=1)
+    add_run([0.3, 0.3], "metaoptnet_rr"), add_run([0.4, 0.4], "metaoptnet_rr", settings={"trainer": {"max_steps": 7}})
+    add_run([0.5, 0.5], "metaoptnet_rr", transductive=True), add_run([0.6, 0.6], experiment="sine_tuned")
+    add_run([0.7, 0.7], "metaoptnet_rr", protocol={"fingerprint": "other"})
+    page = written()
+    assert {name: text[:3] for name, text in page.column("Sine 5-shot", "MSE").items()} == {
+        "MetaProx (lam=1)": "0.1",
+        "MetaProx (lam=2)": "0.2",
+        "MetaOptNet-RR": "0.3",
+        "MetaOptNet-RR (max_steps=7)": "0.4",
+        "MetaOptNet-RR (transductive)": "0.5",
+        "MetaProx, tuned": "0.6",
+        "MetaOptNet-RR (fingerprint=other)": "0.7",
+        "Bayes floor": "0",
+    }
+    differences = page.column("Sine 5-shot", "Difference from MetaProx")
+    assert differences["MetaProx, tuned"] == "+0.500 ± 0.000† / against MetaProx (lam=1)"
+    assert differences["MetaOptNet-RR (fingerprint=other)"] == ""
+    assert page.column(TABLE_1, "Sine 5-shot")["MetaProx, tuned"].startswith("0.600")
+
+
+def test_recipes_that_differ_invisibly_still_get_a_row_each(add_run, written):
+    add_run([0.1, 0.1], recipe="a"), add_run([0.2, 0.2], recipe="b")
+    assert sum("recipe" in name for name in written().tables[TABLE_1]) == 2
+
+
+def test_a_copy_a_link_and_a_pretraining_stage_add_no_seed(tmp_path, add_run, written):
+    first = add_run([0.1, 0.1])
+    add_run([0.3, 0.3], seed=1)
+    shutil.copytree(first, tmp_path / "runs" / "copy")
+    add_run([0.9, 0.9], seed=2).rename(first / "pretrain")
+    (first / "loop").symlink_to(tmp_path / "runs")
+    page = written()
+    assert page.column("Sine 5-shot", "Seeds")["MetaProx"] == "2"
+    assert page.column("Sine 5-shot", "MSE")["MetaProx"].startswith("0.200")
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "message"),
+    [
+        ("result.json", None, "is unfinished"),
+        ("result.json", "{", "is damaged"),
+        ("result.json", "{}", "is damaged"),
+        ("run.json", None, "has no run.json"),
+        ("config.yaml", None, "config.yaml"),
+        ("config.yaml", "model: 3", "is damaged"),
+        ("test_scores.csv", "mse\n0.2", "no paired difference"),
+    ],
+)
+def test_a_broken_folder_is_listed(add_run, written, file, content, message):
+    add_run([0.1, 0.1])
+    broken = add_run([0.2, 0.2], "maml") / file
+    broken.unlink() if content is None else broken.write_text(content)
+    page = written()
+    assert "MetaProx" in page.tables["Sine 5-shot"]
+    assert re.search(f"Left out.*{re.escape(str(broken.parent))}.*{message}", page.text, re.DOTALL)
+
+
+def test_three_files_a_folder_are_enough_and_torch_is_not_imported(tmp_path, add_run):
+    folder = add_run([0.1, 0.1])
+    (folder / "test_scores.csv").unlink(), (folder / "metrics.csv").unlink()
+    script = (
+        "import sys; from metaprox.cli import main;"
+        "main(['report', 'runs', '--out', 'only.md']); main(['report', 'runs', '--out', 'all.html']);"
+        "assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert sorted(path.name for path in tmp_path.glob("*.*")) == ["all.html", "all.md", "all.tex", "only.md"]
+    assert (tmp_path / "only.md").read_bytes() == (tmp_path / "all.md").read_bytes()
+
+
+def test_names_stay_text_and_the_page_needs_no_network(tmp_path, add_run, written):
+    name = r"<script>x</script> | *a* _b_ [c](d) `e` ~~f~~ &amp; $\frac$ 5% #1 {^} é"
+    add_run([0.1, 0.1], name, name, protocol={"data": name}, hardware=f"{name}\nnext")
+    page, markdown = written("out.html"), written()
+    assert page.column(f"{name} 5-shot", "Hardware") == {name: f"{name}\nnext"}
+    assert markdown.column(f"{name} 5-shot", "Hardware") == {name: f"{name} next"}
+    assert "svg" in page.tags and "script" not in page.tags | markdown.tags
+    assert all(address.startswith("#") for address in page.addresses)
+    latex = (tmp_path / "out.tex").read_text(encoding="utf-8")
+    assert r"\&amp; \$\textbackslash{}frac\$ 5\% \#1 \{\textasciicircum{}\} é" in latex
+
+
+def test_a_file_beside_the_page_is_replaced_only_if_a_report_wrote_it(tmp_path, add_run, written):
+    add_run([0.1, 0.1])
+    written("out.html"), written("out.html")
+    (tmp_path / "notes.md").write_text("mine")
+    with pytest.raises(MetaProxError, match="would replace .*notes.md"):
+        written("notes.html")
+    assert (tmp_path / "notes.md").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("folder", "out", "message"),
+    [("absent", "a.html", "not a folder"), (".", "a.html", "no finished run"), (".", "a.pdf", "must end in")],
+)
+def test_bad_arguments_are_named(tmp_path, folder, out, message):
+    with pytest.raises(MetaProxError, match=message):
+        report([tmp_path / folder], tmp_path / out)

@@ -6,6 +6,7 @@ all:
       init_args: {steps: 100, rate: 0.01}
 sine:
   model:
+    method: {init_args: {rate: 0.001}}
     backbone: {init_args: {final_relu: true}}
     schedule: cosine
   trainer: {max_steps: 3000}

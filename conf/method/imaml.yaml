@@ -12,7 +12,7 @@ sine:
     backbone: {init_args: {final_relu: true}}
     lr: 5.0e-3
     schedule: cosine
-  trainer: {max_steps: 10000, val_check_interval: 1000}
+  trainer: {max_steps: 8000, val_check_interval: 1000}
 sale:
   model:
     backbone: {init_args: {final_relu: true}}

@@ -10,7 +10,7 @@ sine:
     backbone: {init_args: {final_relu: true}}
     lr: 5.0e-3
     schedule: cosine
-  trainer: {max_steps: 20000, val_check_interval: 1000}
+  trainer: {max_steps: 15000, val_check_interval: 1000}
 sale:
   model:
     method: {init_args: {steps: 1, test_steps: 20}}
@@ -22,4 +22,4 @@ qmul:
     method: {init_args: {steps: 1}}
 omniglot:
   model:
-    method: {init_args: {steps: 1, test_steps: 3, rate: 0.4}}
+    method: {init_args: {steps: 1, test_steps: 3, rate: 0.1}}

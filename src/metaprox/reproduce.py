@@ -1,31 +1,23 @@
-"""`metaprox reproduce`: every run behind one of the paper's tables, then the table.
+"""`metaprox reproduce`: every run behind one of the paper's tables, then the table. This process imports no torch."""
 
-Each run has a process of its own, forked from a server that has done the slow imports. This process imports no torch.
-"""
-
-import multiprocessing
-import os
 import signal
 import sys
-import threading
 import time
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import Any
 
 import joblib
 import psutil
 
 from metaprox.errors import MetaProxError
+from metaprox.jobs import Failure, Job, run_jobs
 from metaprox.report import paper
+from metaprox.training.identity import default_folder, recipe_digest
 from metaprox.training.run_folder import RunFolder
 
-_PRELOAD = ["metaprox.training.commands", "torch._dynamo", "wandb", "matplotlib.backends.backend_agg"]
 _SET_BY_THE_GRID = ("--seed_everything", "--data.shots", "--experiment", "--run_dir")
 
 
@@ -44,18 +36,6 @@ class Plan:
     recipe: str
     small: bool
     gpus: int
-
-
-@dataclass(frozen=True)
-class Job:
-    name: str
-    work: Callable[[], Any]
-    log: Path
-
-
-@dataclass(frozen=True)
-class Failure:
-    reason: str
 
 
 def reproduce(
@@ -128,8 +108,7 @@ def _run_grid(table: int, grid: list[Cell], seeds: int, runs: Path, jobs: int | 
         (cell, seed, folder)
         for seed in range(seeds)
         for cell, plan in plans.items()
-        # The name that `metaprox fit` gives, so that each command finds the other's runs.
-        if not RunFolder(folder := runs / cell.experiment / f"{cell.method}-{plan.recipe}-seed{seed}").finished
+        if not RunFolder(folder := default_folder(runs, cell.experiment, cell.method, plan.recipe, seed)).finished
     ]
     gpus = max(plan.gpus for plan in plans.values())
     slots = min(jobs or parallel_runs(cores, *memory, gpus), len(missing))
@@ -168,15 +147,15 @@ def _plan_grid(grid: list[Cell], log: Path, slots: int) -> tuple[dict[Cell, Plan
 def _plan(cell: Cell) -> Plan:
     import torch
 
-    from metaprox.training import commands, hardware, options
+    from metaprox.training import commands, hardware
 
-    resolved, source = commands._resolve(cell.experiment, cell.method, None, (), cell.overrides, ())
+    resolved, source = commands.resolve(cell.experiment, cell.method, overrides=cell.overrides)
     trainer = resolved.config["trainer"]
     if str(trainer["devices"]) != "1" or trainer["num_nodes"] != 1:
         raise MetaProxError("Each run of a table has one device. Choose the GPUs with CUDA_VISIBLE_DEVICES.")
     device = hardware.choose_accelerator(source.spec) if trainer["accelerator"] == "auto" else trainer["accelerator"]
     gpus = torch.cuda.device_count() if device in ("cuda", "gpu") else 0
-    return Plan(options.recipe_digest(resolved.config, source.fingerprint()), hardware.is_small(source.spec), gpus)
+    return Plan(recipe_digest(resolved.config, source.fingerprint()), hardware.is_small(source.spec), gpus)
 
 
 def _fit(cell: Cell, seed: int, folder: Path, threads: int) -> str:
@@ -190,70 +169,3 @@ def _fit(cell: Cell, seed: int, folder: Path, threads: int) -> str:
         cell.experiment, cell.method, folder, overrides=[*cell.overrides, f"--seed_everything={seed}"]
     ).result()
     return f"{result['metric']} {result['mean']:.4g} in {time.perf_counter() - start:.0f} s"
-
-
-def run_jobs(jobs: Iterable[Job], slots: int, gpus: int = 0) -> Generator[tuple[Job, Any], None, None]:
-    """Start the jobs in order, `slots` at a time, and yield each with its result or a `Failure`.
-
-    Closing the generator kills the jobs that are running. Runs lose nothing but their steps since the last checkpoint.
-    """
-    multiprocessing.set_forkserver_preload(_PRELOAD)
-    context: Any = multiprocessing.get_context("spawn" if gpus else "forkserver")  # CUDA does not survive a fork
-    devices = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")
-    queue, free = deque(jobs), list(range(slots))
-    running: dict[Any, tuple[Job, Any, int]] = {}
-    try:
-        while queue or running:
-            while queue and free:
-                job, slot = queue.popleft(), free.pop()
-                environment = dict(os.environ) | ({"CUDA_VISIBLE_DEVICES": devices[slot % gpus]} if gpus else {})
-                job.log.parent.mkdir(parents=True, exist_ok=True)
-                receiver, sender = context.Pipe(duplex=False)
-                process = context.Process(target=_work, args=(job, environment, sender))
-                with sender:
-                    process.start()
-                running[receiver] = job, process, slot
-            for receiver in wait(list(running)):
-                job, process, slot = running[receiver]
-                outcome = _outcome(receiver, process)
-                del running[receiver]
-                free.append(slot)
-                yield job, outcome
-    finally:
-        for _, process, _ in running.values():
-            process.kill()
-            process.join()
-
-
-def _outcome(receiver: Any, process: Any) -> Any:
-    with receiver:
-        try:
-            outcome = receiver.recv()
-        except EOFError:
-            process.join()
-            status = process.exitcode
-            return Failure(f"killed by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}")
-    process.join()
-    return outcome
-
-
-def _work(job: Job, environment: dict[str, str], sender: Connection) -> None:
-    threading.Thread(target=_die_with_parent, daemon=True).start()
-    os.environ.clear()
-    os.environ.update(environment)
-    with job.log.open("ab") as log:
-        for stream in 1, 2:
-            os.dup2(log.fileno(), stream)
-    try:
-        sender.send(job.work())
-    except Exception as error:
-        expected = isinstance(error, MetaProxError | OSError)
-        sender.send(Failure(str(error) if expected else f"{type(error).__name__}: {error}"))
-        raise
-
-
-def _die_with_parent() -> None:
-    """A parent that is killed outright cannot stop its children."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)

@@ -8,15 +8,9 @@ from typing import Any
 from metaprox import recipes
 from metaprox.errors import MetaProxError
 from metaprox.report.runs import Group
+from metaprox.training.identity import flatten, identity
 
 Settings = dict[str, Any]
-
-# Where and how a run executes, which does not decide its result.
-_IGNORED = (
-    *("experiment", "method", "seed_everything", "wandb.", "data.root", "data.path", "data.workers", "model.compile"),
-    *(f"trainer.{name}" for name in ("accelerator", "strategy", "devices", "num_nodes", "logger", "profiler")),
-    *("trainer.enable_", "trainer.default_root_dir"),
-)
 
 
 def label_groups(sections: Sequence[Sequence[Group]]) -> tuple[dict[Group, str], str]:
@@ -61,26 +55,20 @@ def _oddities(group: Group, section: Sequence[Group]) -> list[str]:
 
 
 def _settings(group: Group) -> Settings:
-    in_protocol = {f"data.{name}" for name in (*group.protocol, "class_path")}
-    flat = _flatten(group.config)
-    return {name: value for name, value in flat.items() if not (name.startswith(_IGNORED) or name in in_protocol)}
+    shown_elsewhere = {
+        "experiment",
+        "method",
+        "seed_everything",
+        *(f"data.{name}" for name in (*group.protocol, "class_path")),
+    }
+    return {name: value for name, value in identity(group.config).items() if name not in shown_elsewhere}
 
 
 def _shipped(group: Group) -> Settings:
     try:
-        return _flatten(recipes.compose(group.result["experiment"], group.method, kind=group.kind))
+        return flatten(recipes.compose(group.result["experiment"], group.method, kind=group.kind))
     except MetaProxError:  # an experiment or method that this installation lacks
         return {}
-
-
-def _flatten(node: dict[str, Any], prefix: str = "") -> Settings:
-    flat: Settings = {}
-    for key, value in node.items():
-        if isinstance(value, dict):
-            flat |= _flatten(value, prefix if key == "init_args" else f"{prefix}{key}.")
-        else:
-            flat[f"{prefix}{key}"] = value
-    return flat
 
 
 def _part(name: str, value: Any) -> str:

@@ -19,7 +19,8 @@ from metaprox.inference import finishing
 from metaprox.report.curves import fitted_curves_picture
 from metaprox.training import hardware
 from metaprox.training.dashboard import Dashboard
-from metaprox.training.options import Options, identity, parse, recipe_digest, saved_recipe
+from metaprox.training.identity import default_folder, identity, recipe_digest
+from metaprox.training.options import Options, parse, saved_recipe
 from metaprox.training.pretraining import Pretraining
 from metaprox.training.recorder import Recorder
 from metaprox.training.run_folder import RunFolder, write_json
@@ -39,11 +40,13 @@ def fit(
     trust: Sequence[str] = (),
 ) -> RunFolder:
     """Train, or resume, and test the best weights. A finished run is left as it is."""
-    options, source = _resolve(experiment, method, run_dir, files, overrides, trust)
+    options, source = resolve(experiment, method, run_dir, files, overrides, trust)
     config = options.config
-    if run_dir is None:  # the same on every rank and at every attempt
-        name = f"{config['method']}-{recipe_digest(config, source.fingerprint())}-seed{config['seed_everything']}"
-        run_dir = Path("runs", config["experiment"], name)
+    if run_dir is None:
+        recipe = recipe_digest(config, source.fingerprint())
+        run_dir = default_folder(
+            Path("runs"), config["experiment"], config["method"], recipe, config["seed_everything"]
+        )
     return _fit(options, source, RunFolder(run_dir))
 
 
@@ -67,14 +70,15 @@ def _open_source(config: Config) -> TaskSource:
     return source
 
 
-def _resolve(
+def resolve(
     experiment: str | None,
     method: str | None,
-    run_dir: str | Path | None,
-    files: Sequence[Path],
-    overrides: Sequence[str],
-    trust: Sequence[str],
+    run_dir: str | Path | None = None,
+    files: Sequence[Path] = (),
+    overrides: Sequence[str] = (),
+    trust: Sequence[str] = (),
 ) -> tuple[Options, TaskSource]:
+    """The settings that `fit` would use, and their data."""
     for layer in map(recipes.read, reversed(files)):
         experiment, method = experiment or layer.get("experiment"), method or layer.get("method")
     if experiment is None:

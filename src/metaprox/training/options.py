@@ -1,6 +1,5 @@
-"""Parsing a recipe and its overrides with LightningCLI, and telling which settings decide a run's result."""
+"""Parsing a recipe and its overrides with LightningCLI."""
 
-import hashlib
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -16,19 +15,11 @@ from metaprox.data.source import TaskSource
 from metaprox.errors import MetaProxError
 from metaprox.recipes import CONF, merge, read
 from metaprox.training.dashboard import Dashboard
+from metaprox.training.identity import PLAIN_TRAINER_OPTIONS, SECTIONS
 from metaprox.training.module import MetaLearner
 from metaprox.training.pretraining import Pretraining
 from metaprox.training.run_folder import RunFolder
 from metaprox.training.selection import EarlyStopping
-
-# The other trainer options say only where and how a run executes, and may change when it resumes.
-_PLAIN_TRAINER_OPTIONS = (
-    *("max_steps", "min_steps", "max_time", "val_check_interval", "log_every_n_steps", "fast_dev_run"),
-    *("accumulate_grad_batches", "gradient_clip_val", "gradient_clip_algorithm", "precision", "sync_batchnorm"),
-    *("limit_val_batches", "limit_test_batches"),
-)
-_SECTIONS = ("experiment", "method", "seed_everything", "model", "data", "early_stopping", "pretrain", "init_from")
-_LOCATIONS = ("data.root", "data.path", "data.workers", "model.compile")  # the fingerprint stands for the data
 
 
 @dataclass
@@ -86,8 +77,8 @@ def parse(recipe: Config, overrides: Sequence[str] = (), interpolate: bool = Tru
 def saved_recipe(folder: RunFolder, trust: Iterable[str] = ()) -> Config:
     """A run's config without the settings of the machine that it ran on, checked to be safe to parse."""
     saved = folder.config()
-    recipe = {section: saved[section] for section in _SECTIONS if section in saved}
-    recipe["trainer"] = {name: value for name, value in saved["trainer"].items() if name in _PLAIN_TRAINER_OPTIONS}
+    recipe = {section: saved[section] for section in SECTIONS if section in saved}
+    recipe["trainer"] = {name: value for name, value in saved["trainer"].items() if name in PLAIN_TRAINER_OPTIONS}
     require_trusted(recipe, trust)
     model = recipe.get("model")
     # In any other form, the parser would take these as a class to import or a file to read.
@@ -95,25 +86,3 @@ def saved_recipe(folder: RunFolder, trust: Iterable[str] = ()) -> Config:
     if not all(isinstance(node, dict) and "class_path" in node for node in nodes):
         raise MetaProxError(f"{folder.config_file} is damaged: its data, backbone or method names no class.")
     return merge(read(CONF / "base.yaml"), recipe)
-
-
-def _flatten(node: Any, prefix: str = "") -> dict[str, Any]:
-    if not isinstance(node, dict):
-        return {prefix.removesuffix("."): node}
-    flat: dict[str, Any] = {}
-    for key, value in node.items():
-        flat |= _flatten(value, prefix if key == "init_args" else f"{prefix}{key}.")
-    return flat
-
-
-def identity(config: Config) -> dict[str, Any]:
-    """The settings that decide a run's result, by their command-line names."""
-    trainer = {name: config["trainer"].get(name) for name in (*_PLAIN_TRAINER_OPTIONS, "callbacks", "plugins")}
-    flat = _flatten({section: config.get(section) for section in _SECTIONS} | {"trainer": trainer})
-    return {name: value for name, value in flat.items() if name not in _LOCATIONS}
-
-
-def recipe_digest(config: Config, fingerprint: str) -> str:
-    """Equal for runs that differ only in their seed."""
-    settings = identity(config) | {"seed_everything": None, "fingerprint": fingerprint}
-    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]

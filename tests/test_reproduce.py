@@ -11,7 +11,8 @@ import pytest
 
 from metaprox import recipes
 from metaprox.errors import MetaProxError
-from metaprox.reproduce import Failure, Job, cells, parallel_runs, reproduce, run_jobs
+from metaprox.jobs import Failure, Job, run_jobs
+from metaprox.reproduce import cells, parallel_runs, reproduce
 from metaprox.training.commands import fit
 
 
@@ -101,12 +102,12 @@ SLEEPING_GRID = """
 import signal
 from functools import partial
 from pathlib import Path
-from metaprox import cli, reproduce
+from metaprox import cli, jobs, reproduce
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 work = partial(exec, "import os, time; print(os.getpid(), flush=True); time.sleep(99)", {})
 job = reproduce.Job("", work, Path("log"))
-reproduce._PRELOAD.clear()
+jobs._PRELOAD.clear()
 reproduce._run_grid = lambda *_: list(reproduce.run_jobs([job], 1))
 cli.main(["reproduce", "--table", "1"])
 """

@@ -109,6 +109,20 @@ def test_only_transductive_centring_lets_queries_affect_each_other():
         assert torch.allclose(alone, together, atol=1e-5) == (centre == "training") == (not method.transductive)
 
 
+def test_the_conditioned_prior_ignores_order_and_is_not_affine_in_the_labels():
+    method = Proximal(Identity((4,)), REGRESSION, prior="conditioned").double()
+    x, y, queries = torch.randn(2, 3, 4).double(), 5 * torch.randn(2, 3).double(), torch.randn(2, 5, 4).double()
+    torch.testing.assert_close(method(x.flip(1), y.flip(1), queries), method(x, y, queries))
+    assert not torch.allclose(method(x, y, queries) + method(x, -y, queries), 2 * method(x, 0 * y, queries))
+    assert method(x[:, :0], y[:, :0], queries).isfinite().all()
+
+
+def test_mirroring_gives_an_image_and_its_mirror_image_one_embedding():
+    spec, images = TaskSpec("classification", (1, 2, 2), 3), torch.randn(1, 3, 1, 2, 2)
+    method = Proximal(Identity(spec.input_shape), spec, mirror=True).eval()
+    torch.testing.assert_close(method.embed(images), method.embed(images.flip(-1)))
+
+
 def test_the_matrix_prior_starts_as_the_scalar_one_and_refuses_other_ways():
     matrix, task = classifier(prior="centroid_matrix"), (torch.randn(2, 6, 4), LABELS, torch.randn(2, 5, 4))
     torch.testing.assert_close(matrix(*task), classifier()(*task))

@@ -54,6 +54,26 @@ class LinearPrior(Prior):
         return self.linear
 
 
+class ConditionedPrior(Prior):
+    """f_θ(z) = θ(S)ᵀz + b(S), where a small network reads θ and b off the support set S (Zaheer et al., 2017).
+
+    With a fixed prior and the square loss, predictions are affine in the support labels. This lifts that limit.
+    """
+
+    def __init__(self, features: int, spec: TaskSpec, weight: float, width: int = 64) -> None:
+        super().__init__(features, spec, weight)
+        self.encode = nn.Sequential(
+            nn.Linear(features + spec.outputs, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()
+        )
+        self.decode = nn.Sequential(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, (features + 1) * spec.outputs))
+
+    def forward(self, support_z: Tensor, targets: Tensor, kernel: nn.Module) -> Function:
+        self._require_trained_ways(targets)
+        summary = self.encode(torch.cat([support_z, targets], dim=-1)).sum(1) / max(support_z.shape[1], 1)
+        weights = self.decode(summary).unflatten(1, (-1, self.outputs))
+        return lambda z: torch.baddbmm(weights[:, :1], z, weights[:, 1:])
+
+
 class CentroidPrior(Prior):
     """f_θ(z)_c = θ k(z, centroid of class c). One weight, so it ignores class order and serves any number of ways."""
 
@@ -84,6 +104,7 @@ class CentroidMatrixPrior(CentroidPrior):
 PRIORS: dict[str, type[Prior]] = {
     "zero": ZeroPrior,
     "linear": LinearPrior,
+    "conditioned": ConditionedPrior,
     "centroid": CentroidPrior,
     "centroid_matrix": CentroidMatrixPrior,
 }

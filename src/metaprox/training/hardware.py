@@ -3,6 +3,8 @@
 import ctypes
 import os
 import platform
+import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -26,6 +28,11 @@ def choose_precision(spec: TaskSpec, accelerator: object) -> str:
     else:
         native = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
     return "bf16-mixed" if native and spec.kind == "classification" and not is_small(spec) else "32-true"
+
+
+def compiling_pays(device: torch.device, steps: int) -> bool:
+    """It takes about a minute, needs Triton and a C compiler, and slows a CPU down."""
+    return device.type == "cuda" and steps >= 10_000 and bool(find_spec("triton") and shutil.which("gcc"))
 
 
 def tune_process(spec: TaskSpec) -> None:

@@ -12,6 +12,7 @@ from metaprox.data.source import Split
 from metaprox.episode import Episode, TaskSpec
 from metaprox.errors import MetaProxError
 from metaprox.methods.base import EmbeddingMethod, Method
+from metaprox.training import hardware
 from metaprox.training.datamodule import EpisodeDataModule, Evaluation, Steps
 from metaprox.training.embeddings import embed_rows
 from metaprox.training.metrics import TaskScores
@@ -32,7 +33,7 @@ class MetaLearner(LightningModule):
         halve_every: Steps between halvings, in the `halve` schedule.
         warmup: Steps over which the learning rate first rises.
         clip_norm: The largest norm of the meta-gradient.
-        compile: Whether to run the backbone through torch.compile in training, which pays on a GPU in long runs.
+        compile: Whether to run the backbone through torch.compile in training. By default, where that pays.
     """
 
     def __init__(
@@ -49,7 +50,7 @@ class MetaLearner(LightningModule):
         halve_every: int = 2500,
         warmup: int = 0,
         clip_norm: float | None = None,
-        compile: bool = False,
+        compile: bool | None = None,
     ) -> None:
         super().__init__()
         if not (lr > 0 and halve_every > 0):
@@ -62,10 +63,7 @@ class MetaLearner(LightningModule):
         self.losses: list[Tensor] = []  # since they were last logged
         self.solver_residual: float | None = None
         self._pool: Tensor | None = None  # the embeddings of a whole split, while it is evaluated
-        if compile:
-            backbone_module = self.method.backbone
-            eager, compiled = backbone_module.forward, torch.compile(backbone_module.forward, dynamic=False)
-            backbone_module.forward = lambda x: (compiled if backbone_module.training else eager)(x)  # type: ignore[method-assign]
+        self.compile_backbone = compile
 
     @property
     def data(self) -> EpisodeDataModule:
@@ -95,6 +93,16 @@ class MetaLearner(LightningModule):
             "halve": 0.5 ** (step // self.halve_every),
         }[self.schedule]
         return self.lr * factor * min(1.0, (step + 1) / (self.warmup + 1))
+
+    def on_train_start(self) -> None:
+        wanted = self.compile_backbone
+        if wanted is None:
+            wanted = hardware.compiling_pays(self.device, self.trainer.max_steps - self.global_step)
+        # Inner loops differentiate twice, which compiled code cannot, and evaluation has too many batch sizes.
+        if wanted and isinstance(self.method, EmbeddingMethod):
+            backbone = self.method.backbone
+            eager, compiled = backbone.forward, torch.compile(backbone.forward, dynamic=False)
+            backbone.forward = lambda x: (compiled if backbone.training else eager)(x)  # type: ignore[method-assign]
 
     def training_step(self, batch: Steps) -> None:
         optimizer: Any = self.optimizers()

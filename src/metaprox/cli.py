@@ -97,7 +97,8 @@ def _summary(result: dict[str, Any], run_dir: Path) -> str:
         protocol.append("not the data that it was trained on")
     return (
         f"{result['method']} on {result['experiment']}: {result['metric']} {score(result)} "
-        f"(95% interval over {result['tasks']} test tasks)\n{context}protocol: {', '.join(protocol)}\nrun folder: {run_dir}"
+        f"(95% interval over {result['tasks']} test tasks)\n{context}"
+        f"protocol: {', '.join(protocol)}\nrun folder: {run_dir}"
     )
 
 

@@ -13,9 +13,11 @@ from metaprox.errors import MetaProxError
 Numbers = NDArray[np.float64]
 
 _NO_NUMBER = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"]
-_DECORATION = "[$€£¥+'’ \u00a0\u202f\u2009]"  # currency, and marks that group thousands
-_NUMBER = r"-?(?:(?:[1-9]\d{{0,2}}(?:\{group}\d{{2,3}})*\{group}\d{{3}}|\d+)(?:\{mark}\d*)?|\{mark}\d+)(?:e-?\d+)?%?"
-_QUANTITY = r"[^\pL\d]*\d[^\pL]*(?:\s\pL{1,4})?|\pL{3}\s\d[^\pL]*"  # a number, however it is written
+_DECORATION = "[$€£¥'’ \u00a0\u202f\u2009]"  # currency, and marks that group thousands
+_NUMBER = (
+    r"[-+]?(?:(?:[1-9]\d{{0,2}}(?:\{group}\d{{2,3}})*\{group}\d{{3}}|\d+)(?:\{mark}\d*)?|\{mark}\d+)(?:e[-+]?\d+)?%?"
+)
+_QUANTITY = r"[^\pL\d]*\d[^\pL]*(?:\pL{1,4})?|\pL{3}\s\d[^\pL]*"  # a number, however it is written
 _DAY_AND_MONTH = r"^(\d{1,2})([./-])(\d{1,2})[./-]\d{2}"
 _DATE = r"(?:\d{1,4}[./-]\d{1,2}[./-]\d{2,4}|.*(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*\d{4}).*"
 
@@ -109,6 +111,7 @@ class Sheet:
             text = _lower(self.cells(column))
             empty = text.isin(_NO_NUMBER).to_numpy()
             text = text.str.replace(_DECORATION, "", regex=True).str.replace("−", "-")
+            text = text.str.replace(r"^\((.+)\)$", r"-\1", regex=True)  # an accountant's negative
             self._parsed[key] = {".": _parse(text, ".", ","), ",": _parse(text, ",", ".")}, empty
         return self._parsed[key]
 
@@ -129,16 +132,14 @@ class Sheet:
         differing = (readings["."] != readings[","]) & ~empty
         if len(marks) == 1 or not differing.any():
             return marks[0]
-        shown = {fitting[0] for other in self.columns if len(fitting := self._fitting_marks(other)) == 1}
+        others = (other for other in self.columns if self._keys.count(name_key(other)) == 1)
+        shown = {fitting[0] for other in others if len(fitting := self._fitting_marks(other)) == 1}
         if len(shown) == 1:
             return shown.pop()
-        if self.dots_are_decimal and not shown and not _lower(self.cells(column)).str.contains(",").any():
-            return "."
-        self.refuse(
-            column,
-            differing,
-            "may hold decimals or thousands. Name the decimal mark: --data.decimal in fit, --decimal elsewhere.",
-        )
+        if shown or not self.dots_are_decimal or _lower(self.cells(column)).str.contains(",").any():
+            remedy = "Name the decimal mark: --data.decimal in fit, --decimal elsewhere."
+            self.refuse(column, differing, f"may hold decimals or thousands. {remedy}")
+        return "."
 
     def times(self, column: str) -> Numbers:
         """Numbers as they are, and dates as seconds since 1970."""
@@ -173,7 +174,7 @@ def _parse(text: pd.Series, mark: str, group: str) -> Numbers:
     valid = text.str.fullmatch(_NUMBER.format(mark=mark, group=group)).to_numpy()
     digits = text[valid].str.replace(group, "").str.replace(mark, ".")
     values = np.full(len(text), np.nan)
-    values[valid] = digits.str.removesuffix("%").astype("float64[pyarrow]").to_numpy()
+    values[valid] = digits.str.strip("+%").astype("float64[pyarrow]").to_numpy()
     values[valid] /= np.where(digits.str.endswith("%"), 100, 1)
     return values
 

@@ -71,7 +71,7 @@ class Table(TaskSource):
             raise MetaProxError("--data.task, --data.target and --data.time must name different columns.")
         sheet = read_table(self.path, roles, self.decimal)
         tasks, names = sheet.texts(self.task, required=True)
-        self._tasks = self._split(names)
+        self._tasks = self._split(names, np.bincount(tasks))
         self.schema = schema = schema or self._learn(sheet, roles, np.isin(tasks, self._tasks["train"]))
         values, targets = schema.read(sheet), schema.target.read(sheet, required=True)
         times = sheet.times(self.time) if self.time else np.zeros(len(sheet))
@@ -85,14 +85,15 @@ class Table(TaskSource):
         self._digest = hashlib.sha256(b"".join(part.astype("<i8").tobytes() for part in parts)).hexdigest()[:16]
         self._choose_shots()
 
-    def _split(self, names: list[str]) -> dict[Split, NDArray[np.int64]]:
+    def _split(self, names: list[str], sizes: NDArray[np.int64]) -> dict[Split, NDArray[np.int64]]:
         if len(names) < len(SPLITS):
             raise MetaProxError(
                 f"{self.path} has {len(names)} task(s) in column {self.task!r}, and training, validation and test each "
                 "need their own. Add tasks, or name another --data.task."
             )
-        order = np.argsort([hashlib.sha256(name.encode()).hexdigest() for name in names])
-        held = max(1, round(HELD_OUT * len(names)))
+        # A task of one row cannot be scored, so those go to training.
+        order = np.lexsort((np.array([hashlib.sha256(name.encode()).hexdigest() for name in names]), sizes > 1))
+        held = max(1, round(HELD_OUT * int((sizes > 1).sum())))
         return dict(zip(SPLITS, np.split(order, [-2 * held, -held]), strict=True))
 
     def _learn(self, sheet: Sheet, roles: list[str], training: NDArray[np.bool_]) -> Schema:
@@ -176,7 +177,7 @@ class Table(TaskSource):
 
     def draw(self, split: Split, indices: NDArray[np.int64], seed: int) -> Episode:
         if split != "train":
-            return self._episode(self._rows(split, indices, seed, self.shots))
+            return self._episode(self._rows(split, indices, seed, self.shots or 0))
         # Many steps are drawn at once, each with a support size of its own. `gather` cuts off the padding.
         choices = self._training_shots
         sizes = choices[integers(seed, "table/shots", indices // self.tasks_per_step, len(choices))]

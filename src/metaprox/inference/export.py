@@ -9,6 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -37,7 +38,7 @@ class _Core(nn.Module):
         self.adapted, self.predictor = adapted, adapted.predictor
         self.inputs, self.method = adapted.model.inputs.cpu(), adapted.model.method
         intervals = adapted.model.intervals
-        self.half_width = intervals and torch.tensor(intervals.half_width(len(adapted.support)))
+        self.half_width = torch.tensor(intervals.half_width(len(adapted.support))) if intervals else None
 
     def forward(self, raw: Tensor) -> dict[str, Tensor]:
         return self.adapted.outcomes(self.predictor(self.inputs(raw)[None])[0], self.half_width)
@@ -72,7 +73,8 @@ def export(adapted: Adapted, path: Path) -> None:
 def _trace(core: _Core) -> onnx.ModelProto:
     example = core.inputs.example()
     names = list(core(example))  # also fills caches, which must not hold traced tensors
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for library in ("torch.onnx", "onnxscript"):
+        logging.getLogger(library).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             core, (example,), dynamic_shapes=({0: "queries"},), output_names=names, opset_version=_OPSET, verbose=False
@@ -110,7 +112,7 @@ def _name_outputs(graph: onnx.GraphProto, classes: list[str] | None) -> list[onn
     for output in graph.output:
         inner, output.name = output.name, output.name.removeprefix(_CORE)
         if classes and output.name == "prediction":
-            names = helper.make_tensor(f"{_CORE}classes", TensorProto.STRING, [len(classes)], classes)
+            names = helper.make_tensor(f"{_CORE}classes", TensorProto.STRING, [len(classes)], np.array(classes))
             graph.initializer.append(names)
             nodes.append(helper.make_node("Gather", [names.name, inner], [output.name]))
             output.type.tensor_type.elem_type = TensorProto.STRING

@@ -143,7 +143,7 @@ class Adapted:
         if (broken := ~outputs.isfinite().all(1).numpy()).any():
             row = query.frame.index[broken.argmax()]
             raise MetaProxError(f"The answer to row {row} of {query.name} is not a number. Check for huge values.")
-        half_width = self.model.intervals and torch.from_numpy(self.model.intervals.half_width(shots))
+        half_width = torch.from_numpy(self.model.intervals.half_width(shots)) if self.model.intervals else None
         answers = {name: values.numpy() for name, values in self.outcomes(outputs, half_width).items()}
         if self.classes is not None:
             answers["prediction"] = self.classes[answers["prediction"]]

@@ -1,0 +1,128 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from runs import QUICK, fit, result, retest, weights
+
+import metaprox
+from metaprox.cli import main
+from metaprox.data import read_image
+from metaprox.data.features import Features
+from metaprox.data.imagefolder import ImageFolder
+from metaprox.errors import MetaProxError
+from metaprox.inference.untrained import Untrained
+
+SHORT = ["--trainer.max_steps=2", "--data.val_tasks=2", "--data.test_tasks=2", *QUICK]
+
+
+def train(photos, run, *options):
+    fit(run, "--experiment=images", f"--data.path={photos}", *SHORT, *options)
+    return run
+
+
+def files(photos):
+    return sorted(str(path) for path in photos.glob("*/[!.]*"))
+
+
+def assert_exports(adapted, images, size, path):
+    adapted.export(path)
+    pixels = np.stack([read_image(image, size) for image in images])
+    names, probabilities = onnxruntime.InferenceSession(path).run(None, {"pixels": pixels})
+    assert names.tolist() == adapted.predict(images).tolist()
+    np.testing.assert_allclose(probabilities, adapted.predict_proba(images), atol=1e-3)
+
+
+def test_no_training_gives_the_same_answers_from_every_form(photos, backbone, tmp_path):
+    main(["predict", f"--backbone={backbone}", f"--support={photos}", f"--query={photos}", f"--out={tmp_path / 'o'}"])
+    written, paths = pd.read_csv(tmp_path / "o"), files(photos)
+    labels = [Path(path).parent.name for path in paths]
+    assert written.path.tolist() == paths
+    assert (written.prediction == [label.replace("=", "'=") for label in labels]).mean() > 0.9
+    arrays = np.stack([Image.open(path) for path in paths])
+    model = metaprox.load(backbone=backbone)
+    for images in paths, map(Image.fromarray, arrays), arrays, torch.from_numpy(arrays).permute(0, 3, 1, 2) / 255:
+        adapted = model.adapt(images, labels)
+        np.testing.assert_allclose(adapted.predict_proba(arrays), written.filter(like="p_"), atol=1e-4)
+    assert_exports(adapted, paths[::9], 24, tmp_path / "model.onnx")
+
+
+def test_a_class_gains_little_by_having_more_examples():
+    """Two classes of one distribution, with the large common component that ReLU features have."""
+    z = 0.5 + torch.randn(200, 113, 384, generator=torch.Generator().manual_seed(0))
+    labels = (torch.arange(13) > 0).long().expand(200, -1)
+    probabilities = Untrained(384)(z[:, :13], labels, z[:, 13:], 2).softmax(-1)
+    assert probabilities[..., 1].mean() == pytest.approx(0.5, abs=0.1)
+
+
+def test_frozen_features_are_computed_once(photos, backbone, tmp_path, monkeypatch):
+    run = train(photos, tmp_path / "run", f"--data.backbone={backbone}")
+    assert metaprox.load(run).adapt(photos).predict(files(photos)[-1:]).tolist() == ["Éclair"]
+    monkeypatch.delattr(Features, "compute")
+    assert retest(run, tmp_path / "again.json")["mean"] == result(run)["mean"]
+
+
+def test_fine_tuning_moves_the_backbone_gently(photos, backbone, tmp_path):
+    run = train(photos, tmp_path / "run", f"--data.backbone={backbone}", "--data.frozen=false")
+    model = metaprox.load(run)
+    networks = model.method.backbone[0].network, Features(backbone).network.network
+    tuned, start = (network.embedder.embedder.convolution.weight for network in networks)
+    assert 0 < (tuned - start).abs().max() < 1e-4
+    assert model.adapt(photos).predict_proba(photos).shape == (60, 6)
+
+
+def test_a_run_from_scratch_predicts_and_exports(photos, tmp_path):
+    run = train(photos, tmp_path / "run", "--data.size=32")
+    assert result(run)["protocol"]["ways"] == 2 and "backbone.0.0.weight" in weights(run)
+    assert_exports(metaprox.load(run).adapt(photos), files(photos)[::9], 32, tmp_path / "model.onnx")
+
+
+def test_benchmark_runs_take_images(photos, data_root, tmp_path):
+    fit(tmp_path / "o", "--experiment=omniglot", "--data.sampler=groups", f"--data.root={data_root}", *SHORT)
+    assert metaprox.load(tmp_path / "o").adapt(photos).predict_proba(photos / "dog").shape == (10, 6)
+    fit(tmp_path / "q", "--experiment=qmul", f"--data.root={data_root}", *SHORT, "--data.val_tasks=0")
+    pd.DataFrame({"path": files(photos)[:3], "y": [-1, 0, 1]}).to_csv(tmp_path / "tilts.csv", index=False)
+    model = metaprox.load(tmp_path / "q")
+    from_lists = model.adapt(files(photos)[:3], [-1, 0, 1]).predict(photos / "dog")
+    np.testing.assert_array_equal(model.adapt(tmp_path / "tilts.csv").predict(photos / "dog"), from_lists)
+
+
+@pytest.mark.parametrize(
+    ("file", "message"),
+    [
+        ("dog/torn.jpg", "torn.jpg"),
+        ("dog/phone.HEIC", "phone.HEIC"),
+        ("loose.png", "belongs to no class"),
+        ("empty/notes.txt", "empty has no images"),
+    ],
+)
+def test_a_bad_folder_is_named(file, message, photos, backbone, tmp_path):
+    folder = shutil.copytree(photos, tmp_path / "photos")
+    (folder / file).parent.mkdir(exist_ok=True)
+    (folder / file).write_text("not an image")
+    with pytest.raises(MetaProxError, match=message):
+        metaprox.load(backbone=backbone).adapt(folder)
+
+
+def test_impossible_episodes_and_huge_support_sets_are_refused_before_reading(photos, backbone):
+    with pytest.raises(MetaProxError, match="predict --backbone"):
+        ImageFolder(path=str(photos), ways=3).prepare()
+    with pytest.raises(MetaProxError, match="has 10 images, 1 too few"):
+        ImageFolder(path=str(photos), shots=6).prepare()
+    with pytest.raises(MetaProxError, match="the limit is 10,000"):
+        metaprox.load(backbone=backbone).adapt(["absent.png"] * 10_001, np.arange(10_001) % 2)
+
+
+def test_a_models_own_code_is_not_run(backbone, tmp_path):
+    folder = shutil.copytree(backbone, tmp_path / "model")
+    (folder / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    classes = {"AutoConfig": "custom.Config", "AutoModel": "custom.Model"}
+    (folder / "config.json").write_text(json.dumps({"model_type": "custom", "auto_map": classes}))
+    with pytest.raises(MetaProxError, match="no code of its own"):
+        metaprox.load(backbone=str(folder))
+    assert not (tmp_path / "ran").exists()

@@ -1,0 +1,124 @@
+"""A table as people save it gives the clean file's tasks, or an error that names the place."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from metaprox.data.table import Table
+from metaprox.data.tablefiles import read_table
+from metaprox.errors import MetaProxError
+
+
+def opened(path, **options):
+    source = Table(path=str(path), **{"task": "shop", "target": "sales", "time": "week"} | options)
+    source.prepare()
+    return source
+
+
+def saved(frame, tmp_path, **options):
+    frame.to_csv(tmp_path / "clean.csv", index=False)
+    return opened(tmp_path / "clean.csv", **options)
+
+
+def sheet(tmp_path, text, **options):
+    (tmp_path / "t.csv").write_text(text, encoding="utf-8")
+    return read_table(tmp_path / "t.csv", ["a", "b"], **options)
+
+
+def csv(frame, encoding="utf-8", **options):
+    return frame.to_csv(**{"index": False} | options).encode(encoding)
+
+
+SPELLINGS = {
+    "decimal commas": lambda t: csv(t, sep=";", decimal=","),
+    "quoted decimal commas": lambda t: csv(t, decimal=","),
+    "thousands": lambda t: csv(t.assign(sales=t.sales.map("${:,}".format))),
+    "tabs in UTF-16": lambda t: csv(t, "utf-16", sep="\t"),
+    "byte-order mark and CRLF": lambda t: csv(t, "utf-8-sig", lineterminator="\r\n"),
+    "Windows-1252": lambda t: csv(t, "cp1252"),
+    "title and blank rows": lambda t: b'Sales, "by shop\n,,,,\n' + csv(t, lineterminator="\n\n") + b",,,,\n  \n",
+    "header": lambda t: csv(t.rename(columns=lambda name: f" {name.upper()} ")),
+    "order": lambda t: csv(t.sample(frac=1, random_state=0).iloc[:, ::-1]),
+    "row numbers": lambda t: csv(t, index=True),
+    "day first": lambda t: csv(t, date_format="%d/%m/%y"),
+    "month first": lambda t: csv(t, date_format="%m/%d/%Y %H:%M"),
+    "month names": lambda t: csv(t, date_format="%b %d, %Y"),
+}
+
+
+@pytest.mark.parametrize("spelling", [*SPELLINGS, "parquet"])
+def test_every_spelling_gives_the_same_episodes(spelling, shops, tmp_path):
+    path = tmp_path / ("other.parquet" if spelling == "parquet" else "other.csv")
+    path.write_bytes(SPELLINGS.get(spelling, pd.DataFrame.to_parquet)(shops))
+    clean, other = saved(shops, tmp_path), opened(path)
+    assert other.fingerprint() == clean.fingerprint()
+    for ours, theirs in zip(*(source.draw("test", np.arange(9), 0)[:4] for source in (clean, other)), strict=True):
+        assert ours.equal(theirs)
+
+
+def test_names_stay_text_and_numbers_are_read_as_written(tmp_path):
+    table = sheet(tmp_path, "a;b\nNA;1.234,5\n007;(2)\n7;50 %\nZürich;\n")
+    assert table.texts("a")[1] == ["007", "7", "NA", "Zürich"]
+    np.testing.assert_array_equal(table.numbers("b"), [1234.5, -2, 0.5, np.nan])
+
+
+def test_another_column_or_an_option_settles_the_decimal_mark(tmp_path):
+    assert sheet(tmp_path, "a;b\n1.234;0,5\n").numbers("a") == 1234
+    assert sheet(tmp_path, "a;b\n1.234;5\n", decimal=".").numbers("a") == 1.234
+    assert sheet(tmp_path, "a,b\n1.234,5\n").numbers("a") == 1.234
+
+
+@pytest.mark.parametrize(
+    ("text", "reader", "message"),
+    [
+        ("a;b\n1.234;5\n", "numbers", "row 2, column 'a'.*decimals or thousands"),
+        ("title\n\na,b\n1,1\n\noops,1\n", "numbers", "row 6, column 'a': 'oops' is not a number"),
+        ("a,b\n1,5,2\n", "numbers", "row 2: a cell has no column name"),
+        ("a,b\n1,2\n1,5,2,5\n", "numbers", "line 3"),
+        ("a,A\n1,2\n", "numbers", "2 columns named 'a'"),
+        ("c,b\n1,2\n", "numbers", "no column 'a'. Its columns: c, b"),
+        ("a,b\n01/02/2024,1\n", "times", "row 2.*day or the month"),
+        ("a,b\n2024-01-01,1\n,2\n", "times", "row 3, column 'a': there is no value"),
+        ("a,b\n2024-01-01,1\nsoon,2\n", "times", "row 3.*neither a date"),
+        ("", "numbers", "is empty"),
+    ],
+)
+def test_errors_name_the_place(text, reader, message, tmp_path):
+    with pytest.raises(MetaProxError, match=message):
+        getattr(sheet(tmp_path, text), reader)("a")
+
+
+def test_empty_cells_are_reported_and_no_row_is_dropped(shops, tmp_path, caplog):
+    source = saved(shops.assign(price=shops.price.mask(shops.index == 3)), tmp_path)
+    assert "row 5, column 'price'" in caplog.text
+    assert source._groups.total == len(shops)
+    with pytest.raises(MetaProxError, match="row 5, column 'sales': there is no value"):
+        saved(shops.assign(sales=shops.sales.mask(shops.index == 3)), tmp_path)
+
+
+def test_a_typo_or_dates_do_not_make_a_column_categorical(shops, tmp_path):
+    with pytest.raises(MetaProxError, match="row 2, column 'price'"):
+        saved(shops.assign(price=shops.price.astype(str).mask(shops.index == 0, "4.x")), tmp_path)
+    with pytest.raises(MetaProxError, match="--data.time"):
+        saved(shops, tmp_path, time=None)
+
+
+@pytest.mark.parametrize("timed", [True, False])
+def test_episodes_keep_tasks_splits_and_times_apart(timed, shops, tmp_path):
+    week = shops.groupby("shop").cumcount() // 3  # with ties
+    rows = shops.assign(week=week, sales=shops.index)
+    source = saved(rows, tmp_path, time="week" if timed else None, min_shots=0, tasks_per_step=4)
+    target, seen, sizes = source.schema.target, {}, set()
+    for split in ("train", "val", "test"):
+        for episode in source.draw(split, np.arange(2000), 0).split(4):
+            episode = source.gather(split, episode)
+            sizes.add(episode.support_y.shape[1])
+            support, query = ((y * target.scale + target.mean).round().long().numpy() for y in episode[1:4:2])
+            names = rows.shop.to_numpy()[np.hstack([support, query])]
+            assert (names == names[:, :1]).all()
+            assert all(seen.setdefault(name, split) == split for name in names[:, 0])
+            assert not (support[:, :, None] == query[:, None]).any()
+            assert not timed or (week.to_numpy()[support][:, :, None] < week.to_numpy()[query][:, None]).all()
+    assert {0, 1, 5} < sizes and max(sizes) > 10
+    training = rows[rows.shop.isin(np.unique(rows.shop)[source._tasks["train"]])]
+    assert [target.mean, target.scale] == pytest.approx([training.sales.mean(), training.sales.std(ddof=0)])

@@ -1,0 +1,166 @@
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+import torch
+from runs import SINE, fit, result, retest
+from sklearn.linear_model import Ridge
+
+import metaprox
+from metaprox.cli import main
+from metaprox.errors import MetaProxError
+from metaprox.inference.plain import _ridge
+
+
+@pytest.fixture
+def halves(shops):
+    """Each task's earlier rows and its later ones. Some tasks have no earlier row."""
+    some = shops[:400]
+    earlier = some.groupby("shop").cumcount() < some.groupby("shop").price.transform("size") // 3
+    return some[earlier], some[~earlier].sample(frac=1, random_state=0)
+
+
+def predict(run, support, query, folder):
+    support.to_csv(folder / "s.csv", index=False)
+    query.to_csv(folder / "q.csv", index=False)
+    files = [f"--support={folder / 's.csv'}", f"--query={folder / 'q.csv'}", f"--out={folder / 'out.csv'}"]
+    main(["predict", f"--run_dir={run}", *files])
+    return pd.read_csv(folder / "out.csv", dtype={"shop": str}, keep_default_na=False)
+
+
+def test_scores_are_in_the_targets_units_and_beat_the_plain_answers(shop_run, tmp_path):
+    found = result(shop_run)
+    assert 50**2 * 0.8 < found["mean"] < found["plain"]["per_task"]["mean"] < found["plain"]["pooled"]["mean"]
+    assert 0.84 < found["coverage"] < 0.96
+    assert pd.read_csv(shop_run / "test_scores.csv").mse.mean() == pytest.approx(found["mean"])
+    assert retest(shop_run, tmp_path / "again.json")["mean"] == pytest.approx(found["mean"])
+
+
+def test_another_file_is_tested_with_the_saved_scaling(shop_run, shops, tmp_path):
+    shops.assign(sales=shops.sales + 1e5).to_csv(tmp_path / "moved.csv", index=False)
+    moved = retest(shop_run, tmp_path / "moved.json", f"--data.path={tmp_path / 'moved.csv'}")
+    assert not moved["same_data"] and moved["mean"] > 2 * result(shop_run)["mean"]
+
+
+@pytest.mark.parametrize("rows", [3, 30])
+def test_the_plain_ridge_is_scikit_learns(rows):
+    x, y = torch.randn(1, rows, 5), torch.randn(1, rows, 1)
+    np.testing.assert_allclose(_ridge(x, y, 0.3)(x)[0, :, 0], Ridge(0.3).fit(x[0], y[0, :, 0]).predict(x[0]), atol=1e-4)
+
+
+def test_the_command_answers_many_tasks_as_python_does_one_at_a_time(shop_run, halves, tmp_path):
+    (support, query), model = halves, metaprox.load(shop_run)
+    written = predict(shop_run, support, query, tmp_path)
+    assert written.shop.tolist() == query.shop.tolist() and written.support_rows.min() == 0
+    for name, answers in written.groupby("shop"):
+        known, asked = support[support.shop == name], query[query.shop == name]
+        adapted = model.adapt(known[model.features].to_numpy(), torch.tensor(known.sales.to_numpy()))
+        np.testing.assert_allclose(adapted.predict(asked), answers.prediction, rtol=1e-4)
+        np.testing.assert_allclose(adapted.predict_interval(asked), answers[["lower", "upper"]], rtol=1e-4)
+    widths = (written.upper - written.lower).groupby(written.support_rows).mean()
+    assert widths[0] > 3 * widths.iloc[-1]
+
+
+def test_an_empty_support_file_gives_the_prior(shop_run, shops, tmp_path):
+    written = predict(shop_run, shops[:0], shops, tmp_path)
+    np.testing.assert_allclose(written.prediction, metaprox.load(shop_run).adapt().predict(shops), rtol=1e-5)
+    assert np.corrcoef(written.prediction, -100 * shops.price + 300 * (shops.offer == "display"))[0, 1] > 0.9
+
+
+def test_classes_are_named_and_no_cell_is_a_formula(class_run, shops, tmp_path):
+    query = shops[:50].assign(shop="@SUM(A1)")
+    written = predict(class_run, shops[:0], query, tmp_path)
+    assert list(written) == ["shop", "week", "prediction", "p_=high", "p_low", "support_rows"]
+    assert set(written.shop) == {"'@SUM(A1)"}
+    assert (written.prediction == np.where(query.price < 5, "'=high", "low")).mean() > 0.9
+    assert result(class_run)["plain"]["pooled"]["mean"] > 0.9
+
+
+def test_a_failure_leaves_the_earlier_output(shop_run, halves, tmp_path):
+    support, query = halves
+    (tmp_path / "out.csv").write_text("earlier")
+    for known, asked, message in [
+        (support, query.drop(columns="price"), "no column 'price'"),
+        (support, query.drop(columns="shop"), "Say which"),
+        (support.drop(columns="shop"), query, "needs their column too"),
+        (query, support, "not later than"),
+        (support, query.assign(price=1e300), "not a number"),
+        (support.iloc[[0] * 10_001], query, "the limit is 10,000"),
+    ]:
+        with pytest.raises(SystemExit, match=message):
+            predict(shop_run, known, asked, tmp_path)
+    assert (tmp_path / "out.csv").read_text() == "earlier"
+    with pytest.raises(SystemExit, match="would overwrite"):
+        main(
+            ["predict", f"--run_dir={shop_run}", *(f"--{n}={tmp_path / 'q.csv'}" for n in ("support", "query", "out"))]
+        )
+
+
+@pytest.mark.parametrize("method", ["maml", "anil", "dkt_rbf", "reptile", "commonmean"])
+def test_other_methods_predict_with_and_without_support(method, shops, halves, fit_table):
+    support, query = halves
+    model, name = metaprox.load(fit_table(shops, f"--method={method}")), support.shop.iloc[0]
+    alone = model.adapt(support[support.shop == name]).predict(query[query.shop == name])
+    np.testing.assert_allclose(model.adapt(support).predict(query)[query.shop == name], alone, rtol=1e-3)
+
+
+def test_onnx_holds_the_scaling_categories_and_classes(class_run, shops, tmp_path):
+    known = shops[shops.shop == "Zürich"].assign(sales="low")
+    adapted = metaprox.load(class_run).adapt(known)
+    adapted.export(tmp_path / "model.onnx")
+    query = pd.DataFrame({"price": [2.5, np.nan, 7.0], "offer": ["CAFÉ", "new", "none"]})
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    names, probabilities = session.run(None, {name: query[name].to_numpy() for name in query})
+    assert names.tolist() == adapted.predict(query).tolist()
+    np.testing.assert_allclose(probabilities, adapted.predict_proba(query), atol=1e-5)
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == ["=high", "low"]
+
+
+def test_a_shipped_benchmark_run_predicts_without_lightning(tmp_path):
+    fit(tmp_path / "run", *SINE)
+    (tmp_path / "run" / "last.ckpt").unlink()
+    expected = metaprox.load(tmp_path / "run").adapt([-1.0, 2.0], [0.5, 1.0]).predict(np.array([[0.0], [1.5]]))
+    (tmp_path / "s.csv").write_text("x;y\n-1;0,5\n2;1\n")
+    (tmp_path / "q.csv").write_text("x\n0\n1,5\n")
+    command = ["predict", "--run_dir", "run", "--support", "s.csv", "--query", "q.csv", "--out", "out.csv"]
+    code = f"import sys, metaprox.cli; metaprox.cli.main({command}); assert 'pytorch_lightning' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "out.csv").prediction, expected, rtol=1e-5)
+    (tmp_path / "run" / "inference.json").unlink()
+    assert list(metaprox.load(tmp_path / "run").adapt().predict_frame([0.0])) == ["prediction", "support_rows"]
+
+
+def test_a_foreign_class_needs_trust(shop_run, tmp_path):
+    run = shutil.copytree(shop_run, tmp_path / "run")
+    (tmp_path / "my_nets.py").write_text("from metaprox.nn.backbones import MLP\n")
+    config = run / "config.yaml"
+    config.write_text(config.read_text().replace("metaprox.nn.backbones.MLP", "my_nets.MLP"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(tmp_path)
+        with pytest.raises(MetaProxError, match="--trust my_nets"):
+            metaprox.load(run)
+        assert metaprox.load(run, trust="my_nets").features == ["price", "offer"]
+
+
+def test_the_examples_in_the_docs_run(tmp_path, monkeypatch, backbone, capsys):
+    """As written, but for a local backbone in place of the download."""
+    monkeypatch.chdir(tmp_path)
+    for page in ("tables", "python", "images"):
+        text = (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text(encoding="utf-8")
+        for language, code in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
+            if language == "python":
+                exec(code, {})
+                continue
+            for line in code.replace("facebook/dinov2-small", shlex.quote(backbone)).splitlines():
+                main(shlex.split(line)[1:] + ["--wandb.mode=disabled"] * line.startswith("metaprox fit"))
+    assert "one ridge model per task" in capsys.readouterr().out
+    assert pd.read_csv("forecast.csv").support_rows.tolist() == [6, 6, 0]
+    assert pd.read_csv("labels.csv").prediction.tolist() == ["purple triangle"] * 2 + ["yellow square"] * 2

@@ -84,6 +84,12 @@ def test_classes_are_named_and_no_cell_is_a_formula(class_run, shops, tmp_path):
     assert result(class_run)["plain"]["pooled"]["mean"] > 0.9
 
 
+def test_two_numbers_are_classes_however_they_are_spelt(shops, fit_table):
+    rows = shops.assign(sales=(shops.price < 5).astype(float))
+    adapted = metaprox.load(fit_table(rows)).adapt(rows[:9].astype({"sales": int}))
+    assert adapted.classes.tolist() == [0, 1]
+
+
 def test_a_failure_leaves_the_earlier_output(shop_run, halves, tmp_path):
     support, query = halves
     (tmp_path / "out.csv").write_text("earlier")

@@ -60,7 +60,7 @@ class Column:
             if (empty := np.isnan(values)).any():
                 log.warning(f"{sheet.locate(self.name, empty)}: empty, so taken as the training mean.")
             return values
-        codes, texts = sheet.texts(self.name, required)
+        codes, texts = sheet.categories(self.name, required)
         places = {name_key(level): place for place, level in enumerate(self.levels)}
         values = np.array([places.get(name_key(text), UNKNOWN) for text in texts], dtype=np.float64)[codes]
         if (unknown := values == UNKNOWN).any():

@@ -79,6 +79,13 @@ class Sheet:
             self._require_filled(column, texts.eq("").to_numpy()[codes])
         return places[codes], names.tolist()
 
+    def categories(self, column: str, required: bool = False) -> tuple[NDArray[np.int64], list[str]]:
+        """Like `texts`, but 1.0 is 1."""
+        codes, texts = self.texts(column, required)
+        whole = pd.Series(texts, dtype="str").str.replace(r"^(-?\d+)[.,]00?$", r"\1", regex=True)
+        places, names = pd.factorize(whole, sort=True)
+        return places[codes], names.tolist()
+
     def is_numeric(self, column: str) -> bool:
         """Whether most filled cells look like numbers, so that a typo is reported and makes no column categorical."""
         cells = self.cells(column)

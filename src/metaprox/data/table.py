@@ -120,7 +120,7 @@ class Table(TaskSource):
             )
         if self._is_numeric(sheet, name):
             return Column.numeric(name, sheet.numbers(name)[training])
-        codes, texts = sheet.texts(name)
+        codes, texts = sheet.categories(name)
         return Column.categorical(name, codes[training], texts)
 
     def _learn_target(self, sheet: Sheet, training: NDArray[np.bool_]) -> Column:
@@ -128,7 +128,7 @@ class Table(TaskSource):
             values = sheet.numbers(self.target, required=True)
             if self.kind or len(np.unique(values)) != 2:
                 return Column.numeric(self.target, values[training])
-        spellings = {name_key(text): text for text in sheet.texts(self.target, required=True)[1]}
+        spellings = {name_key(text): text for text in sheet.categories(self.target, required=True)[1]}
         if not 2 <= len(spellings) <= MAX_CLASSES:
             raise MetaProxError(
                 f"Column {self.target!r} of {self.path} has {len(spellings):,} distinct value(s), and classification "

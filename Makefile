@@ -1,5 +1,5 @@
-EXP ?= sine
-METHOD ?= metaprox
+# A --config file may name the experiment itself.
+EXP ?= $(if $(filter --config% -c,$(ARGS)),,sine)
 TABLE ?= 1
 PYTHON ?= python3
 VENV ?= .venv
@@ -12,7 +12,7 @@ help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 12
 
 train: $(VENV)/.ready ## Train and test: [EXP=sine] [METHOD=metaprox] [ARGS='--data.shots=2']
-	$(BIN)/metaprox fit --experiment $(EXP) --method $(METHOD) $(ARGS)
+	$(BIN)/metaprox fit $(if $(EXP),--experiment $(EXP)) $(if $(METHOD),--method $(METHOD)) $(ARGS)
 
 reproduce: $(VENV)/.ready ## One of the paper's tables: TABLE=1..4 [SEEDS=n] [ARGS=...]
 	$(BIN)/metaprox reproduce --table $(TABLE) $(if $(SEEDS),--seeds $(SEEDS)) $(ARGS)

@@ -27,11 +27,12 @@ def _fit(args: argparse.Namespace, overrides: list[str]) -> None:
 
 
 def _test(args: argparse.Namespace, overrides: list[str]) -> None:
-    from metaprox.inference.finishing import in_target_units
     from metaprox.training.commands import test
     from metaprox.training.run_folder import RunFolder, write_json
 
-    result = in_target_units(RunFolder(args.run_dir), test(args.run_dir, overrides, args.trust))
+    if args.out and RunFolder(args.run_dir).owns(args.out):
+        raise MetaProxError(f"--out would overwrite the run's own {args.out.name}. Name another file.")
+    result = test(args.run_dir, overrides, args.trust)
     if _is_first_rank():
         print(_summary(result, args.run_dir))
         if args.out:
@@ -91,6 +92,8 @@ def _summary(result: dict[str, Any], run_dir: Path) -> str:
         context += f"one ridge model per task {score(plain['per_task'])}\n"
     if "coverage" in result:
         context += f"90% prediction intervals cover {result['coverage']:.1%} of the test queries\n"
+    if changed := result.get("changed"):
+        context += f"changed: {', '.join(f'--{name}={value}' for name, value in changed.items())}\n"
     protocol = [f"{name} {value}" for name, value in result["protocol"].items() if name != "fingerprint"]
     protocol.append("transductive" if result["transductive"] else "inductive")
     if not result.get("same_data", True):
@@ -100,6 +103,10 @@ def _summary(result: dict[str, Any], run_dir: Path) -> str:
         f"(95% interval over {result['tasks']} test tasks)\n{context}"
         f"protocol: {', '.join(protocol)}\nrun folder: {run_dir}"
     )
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()  # a shell leaves the tilde in --option=~/name
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -117,23 +124,23 @@ def _parser() -> argparse.ArgumentParser:
     fit = command(_fit, "Train, or resume, then test the best weights.", overrides=True)
     fit.add_argument("--experiment", metavar="NAME", help=", ".join(recipes.names("experiment")))
     fit.add_argument("--method", metavar="NAME", help=", ".join(recipes.names("method")) + " (default: metaprox)")
-    fit.add_argument("--run_dir", type=Path, metavar="DIR", help="default: under runs/, named after the settings")
-    fit.add_argument("--config", type=Path, action="append", default=[], metavar="FILE", help="settings in YAML")
+    fit.add_argument("--run_dir", type=_path, metavar="DIR", help="default: under runs/, named after the settings")
+    fit.add_argument("-c", "--config", type=_path, action="append", default=[], metavar="FILE", help="settings in YAML")
 
     test = command(_test, "Score a run's best weights.", overrides=True)
-    test.add_argument("--run_dir", type=Path, metavar="DIR", required=True)
-    test.add_argument("--out", type=Path, metavar="FILE.json", help="also write the result there")
+    test.add_argument("--run_dir", type=_path, metavar="DIR", required=True)
+    test.add_argument("--out", type=_path, metavar="FILE.json", help="also write the result there")
 
     predict = command(_predict, "Adapt to labelled examples, and answer queries.")
     export = command(_export, "Adapt to labelled examples, and write the model as one ONNX file.")
     for sub, out in (predict, "FILE.csv"), (export, "FILE.onnx"):
         model = sub.add_mutually_exclusive_group(required=True)
-        model.add_argument("--run_dir", type=Path, metavar="DIR", help="a trained run")
+        model.add_argument("--run_dir", type=_path, metavar="DIR", help="a trained run")
         model.add_argument("--backbone", metavar="NAME", help="a pretrained image network, used with no training")
-        sub.add_argument("--support", type=Path, metavar="PATH", required=True, help="a table, or class folders")
+        sub.add_argument("--support", type=_path, metavar="PATH", required=True, help="a table, or class folders")
         if sub is predict:
-            sub.add_argument("--query", type=Path, metavar="PATH", required=True, help="a table, a folder or an image")
-        sub.add_argument("--out", type=Path, metavar=out, required=True)
+            sub.add_argument("--query", type=_path, metavar="PATH", required=True, help="a table, a folder or an image")
+        sub.add_argument("--out", type=_path, metavar=out, required=True)
         sub.add_argument(
             "--decimal", choices=(".", ","), metavar="MARK", help="point or comma, if a table does not show it"
         )
@@ -144,13 +151,13 @@ def _parser() -> argparse.ArgumentParser:
         )
 
     report = command(_report, "Turn run folders into one HTML page, with its tables in Markdown and LaTeX.")
-    report.add_argument("runs", type=Path, nargs="+", metavar="DIR", help="run folders, or folders that hold them")
-    report.add_argument("--out", type=Path, metavar="FILE.html", required=True)
+    report.add_argument("runs", type=_path, nargs="+", metavar="DIR", help="run folders, or folders that hold them")
+    report.add_argument("--out", type=_path, metavar="FILE.html", required=True)
 
     reproduce = command(_reproduce, "Run everything behind one of the paper's tables, then report it.", overrides=True)
     reproduce.add_argument("--table", type=int, choices=(1, 2, 3, 4), required=True)
     reproduce.add_argument("--seeds", type=int, help="default: as many as the paper used")
-    reproduce.add_argument("--runs", type=Path, default=Path("runs"), metavar="DIR", help="default: runs")
+    reproduce.add_argument("--runs", type=_path, default=Path("runs"), metavar="DIR", help="default: runs")
     reproduce.add_argument("--jobs", type=int, help="runs at once (default: as many as the machine allows)")
     reproduce.add_argument("--method", action="append", default=[], metavar="NAME", help="only these rows")
     return parser

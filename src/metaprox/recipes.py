@@ -39,12 +39,13 @@ def _named(group: str, name: str) -> dict[str, Any]:
 def merge(base: Any, layer: Any) -> Any:
     """A deep merge in which naming another class drops the old class's arguments."""
     if not (isinstance(base, dict) and isinstance(layer, dict)):
-        return layer
+        return base if isinstance(base, dict) and layer is None else layer  # an empty section changes nothing
     if "class_path" in base:
+        if not layer.keys() <= {"class_path", "init_args", "dict_kwargs"}:  # `data: {shots: 2}`, as on the command line
+            arguments = {key: value for key, value in layer.items() if key != "class_path"}
+            layer = {"class_path": layer.get("class_path", base["class_path"]), "init_args": arguments}
         if layer.get("class_path", base["class_path"]) != base["class_path"]:
             return layer
-        if not layer.keys() <= {"class_path", "init_args", "dict_kwargs"}:  # `data: {shots: 2}`, as on the command line
-            layer = {"init_args": {key: value for key, value in layer.items() if key != "class_path"}}
     return {**base, **{key: merge(base.get(key), value) for key, value in layer.items()}}
 
 

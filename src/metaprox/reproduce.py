@@ -15,7 +15,7 @@ import psutil
 from metaprox.errors import MetaProxError
 from metaprox.jobs import Failure, Job, run_jobs
 from metaprox.report import paper
-from metaprox.training.identity import default_folder, recipe_digest
+from metaprox.training.identity import default_folder
 from metaprox.training.run_folder import RunFolder
 
 _SET_BY_THE_GRID = ("--seed_everything", "--data.shots", "--experiment", "--run_dir")
@@ -147,15 +147,15 @@ def _plan_grid(grid: list[Cell], log: Path, slots: int) -> tuple[dict[Cell, Plan
 def _plan(cell: Cell) -> Plan:
     import torch
 
-    from metaprox.training import commands, hardware
+    from metaprox.training import hardware, resolving
 
-    resolved, source = commands.resolve(cell.experiment, cell.method, overrides=cell.overrides)
+    resolved, source = resolving.resolve(cell.experiment, cell.method, overrides=cell.overrides)
     trainer = resolved.config["trainer"]
     if str(trainer["devices"]) != "1" or trainer["num_nodes"] != 1:
         raise MetaProxError("Each run of a table has one device. Choose the GPUs with CUDA_VISIBLE_DEVICES.")
     device = hardware.choose_accelerator(source.spec) if trainer["accelerator"] == "auto" else trainer["accelerator"]
     gpus = torch.cuda.device_count() if device in ("cuda", "gpu") else 0
-    return Plan(recipe_digest(resolved.config, source.fingerprint()), hardware.is_small(source.spec), gpus)
+    return Plan(resolving.recipe_of(resolved.config, source), hardware.is_small(source.spec), gpus)
 
 
 def _fit(cell: Cell, seed: int, folder: Path, threads: int) -> str:

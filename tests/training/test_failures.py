@@ -49,6 +49,9 @@ def unfinished(finished, tmp_path):
         (["--trainer.max_epochs=3"], "--trainer.max_steps"),
         (["--trainer.accumulate_grad_batches=3"], "does not divide"),
         (["--trainer.accelerator=abacus"], "abacus"),
+        (["--model.clip_norm=-1"], "must be positive"),
+        (["--model.lr=${nope}"], "nope"),
+        (["--trainer.accelerator=cpu", "--trainer.devices=[0]"], "devices"),
         (["--config=missing.yaml"], "missing.yaml"),
         (["--init_from=nowhere"], "nowhere is not a run folder"),
         (["--pretrain.steps=5"], "needs classes of images"),
@@ -89,6 +92,45 @@ def test_changed_data_is_noticed_and_moved_data_is_not(tmp_path):
     runs.fit(tmp_path / "run", *arguments(synthetic.write_sale(tmp_path / "there")))
     longer = arguments(synthetic.write_sale(tmp_path / "here", products=50))
     assert "the data is different" in refusal("fit", f"--run_dir={tmp_path / 'run'}", *longer)
+
+
+@pytest.mark.parametrize("override", ["--method=maml", "--model.lr=0.5", "--model.method.learn_lam=true"])
+def test_a_test_refuses_what_only_training_can_change(finished, override):
+    assert override.partition("=")[0] in refusal("test", f"--run_dir={finished}", override)
+
+
+def test_a_test_records_a_changed_model_and_cannot_replace_the_result(finished, tmp_path):
+    assert runs.retest(finished, tmp_path / "out.json", "--model.method.lam=9")["changed"] == {"model.method.lam": 9}
+    assert "overwrite" in refusal("test", f"--run_dir={finished}", f"--out={finished / 'result.json'}")
+
+
+def test_a_result_never_carries_a_false_name(finished, tmp_path):
+    for flag in ("--config", "-c"):
+        assert "not maml" in refusal("fit", flag, finished / "config.yaml", "--method=maml", f"--run_dir={tmp_path}")
+    result = runs.fit(tmp_path, *SINE, "--model.method=metaprox.methods.dkt.DKT", "--model.method.kernel=rbf")
+    assert result["changed"] == {"model.method": "metaprox.methods.dkt.DKT"}
+
+
+def test_a_start_is_known_by_its_weights_and_not_its_path(finished, tmp_path):
+    onward = [*SINE, "--trainer.max_steps=1", "--model.lr=1e-12"]
+    result = runs.fit(tmp_path / "run", *onward, f"--init_from={finished}")
+    assert result["mean"] == pytest.approx(runs.result(finished)["mean"])  # the prior came too
+    runs.fit(tmp_path / "run", *onward, f"--init_from={shutil.copytree(finished, tmp_path / 'copy')}")
+    runs.fit(tmp_path / "other", *SINE, "--seed_everything=1")
+    assert "other weights" in refusal(
+        "fit", f"--run_dir={tmp_path / 'run'}", *onward, f"--init_from={tmp_path / 'other'}"
+    )
+
+
+def test_under_slurm_a_stray_checkpoint_is_not_loaded(finished, tmp_path, monkeypatch):
+    runs.fit(tmp_path / "other", *SINE, "--seed_everything=1")
+    shutil.copy(tmp_path / "other" / "last.ckpt", tmp_path / "hpc_ckpt_1.ckpt")
+    monkeypatch.chdir(tmp_path)
+    slurm = {f"SLURM_{name}": "0" for name in ("PROCID", "LOCALID", "NODEID")}
+    slurm |= {f"SLURM_{name}": "1" for name in ("NTASKS", "JOB_ID", "JOB_NAME")}
+    process = runs.start(["fit", f"--run_dir={tmp_path / 'run'}", *SINE], log=tmp_path / "log", environment=slurm)
+    assert runs.exit_code(process) == 0
+    assert runs.result(tmp_path / "run")["mean"] == runs.result(finished)["mean"]
 
 
 def test_a_users_own_files_are_not_overwritten(tmp_path):

@@ -87,6 +87,17 @@ def test_overrides_beat_files_which_beat_the_recipe(tmp_path):
     assert rerun["mean"] == runs.result(tmp_path / "run")["mean"]
 
 
+def test_lightnings_own_limits_and_callbacks_work(tmp_path):
+    stopping = [
+        "--trainer.callbacks=EarlyStopping",
+        "--trainer.callbacks.monitor=val_mse",
+        "--trainer.callbacks.mode=max",
+    ]
+    limits = ["--data.test_tasks=100", "--trainer.limit_test_batches=2", "--trainer.limit_val_batches=0.5"]
+    result = runs.fit(tmp_path, *SINE, *stopping, *limits, "--trainer.max_steps=500", "--trainer.val_check_interval=10")
+    assert result["tasks"] == 32 and result["steps"] < 500
+
+
 def test_a_time_limit_ends_the_run_with_a_validation_and_a_test(tmp_path):
     endless = ["--trainer.max_steps=10000000", "--trainer.val_check_interval=10000000"]
     result = runs.fit(tmp_path, *SINE, *endless, "--trainer.max_time=00:00:00:01")

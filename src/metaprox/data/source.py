@@ -85,6 +85,11 @@ class TaskSource(ABC):
         ways = {"ways": self.spec.outputs} if self.spec.kind == "classification" else {}
         return {"data": type(self).__name__, **ways, "shots": self.shots, "queries": self.queries}
 
+    @property
+    def score_unit(self) -> float:
+        """What a score is multiplied by to be in the user's units, where labels are rescaled."""
+        return 1.0
+
     def pool_size(self, split: Split) -> int | None:
         """How many rows the split's pool has, if `draw` gives row numbers; None if it gives the inputs themselves."""
         return None

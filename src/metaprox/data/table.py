@@ -168,6 +168,10 @@ class Table(TaskSource):
         classes = self.schema.target.levels
         return TaskSpec("classification" if classes else "regression", (self.schema.width,), len(classes or [0]))
 
+    @property
+    def score_unit(self) -> float:
+        return self.schema.target.scale**2
+
     def fingerprint(self) -> str:
         return self._digest
 

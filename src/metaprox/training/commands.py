@@ -10,8 +10,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from metaprox import recipes
-from metaprox.building import Config, instantiate
+from metaprox.building import Config
 from metaprox.data.source import TaskSource
 from metaprox.errors import MetaProxError
 from metaprox.files import write_text
@@ -19,14 +18,16 @@ from metaprox.inference import finishing
 from metaprox.report.curves import fitted_curves_picture
 from metaprox.training import hardware
 from metaprox.training.dashboard import Dashboard
-from metaprox.training.identity import default_folder, identity, recipe_digest
-from metaprox.training.options import Options, parse, saved_recipe
+from metaprox.training.identity import default_folder, differences
+from metaprox.training.options import Options, parse
 from metaprox.training.pretraining import Pretraining
 from metaprox.training.recorder import Recorder
+from metaprox.training.resolving import open_source, recipe_of, replaced_classes, resolve, resolve_test
 from metaprox.training.run_folder import RunFolder, write_json
 from metaprox.training.selection import EarlyStopping
 from metaprox.training.session import Session
 from metaprox.training.tensor_files import load_tensors
+from metaprox.training.warm_start import load_start, start_digest
 
 _LIBRARIES = ("metaprox", "torch", "pytorch-lightning", "torchmetrics", "numpy", "pillow", "learn2learn", "qpth")
 
@@ -43,55 +44,24 @@ def fit(
     options, source = resolve(experiment, method, run_dir, files, overrides, trust)
     config = options.config
     if run_dir is None:
-        recipe = recipe_digest(config, source.fingerprint())
-        run_dir = default_folder(
-            Path("runs"), config["experiment"], config["method"], recipe, config["seed_everything"]
-        )
+        runs, names = Path(config["trainer"]["default_root_dir"] or "runs"), (config["experiment"], config["method"])
+        run_dir = default_folder(runs, *names, recipe_of(config, source), config["seed_everything"])
     return _fit(options, source, RunFolder(run_dir))
 
 
 def test(run_dir: str | Path, overrides: Sequence[str] = (), trust: Sequence[str] = ()) -> dict[str, Any]:
     """Score a run's best weights, and leave its folder as it is."""
     folder = RunFolder(run_dir)
-    options = parse(saved_recipe(folder, trust), overrides, interpolate=False)
-    source, spec = _open_source(options.config), folder.spec()
+    options, changed = resolve_test(folder, overrides, trust)
+    source, spec = open_source(options.config), folder.spec()
     finishing.reopen(folder, source)
     if (source.spec.kind, source.spec.input_shape) != (spec.kind, spec.input_shape):
         raise MetaProxError(f"{folder.path} was trained on {spec}, and these tasks are {source.spec}.")
     session = Session(options, source, spec)
     folder.load_best(session.module.method)
-    session.build_trainer()
-    return session.test()[0] | {"same_data": source.fingerprint() == folder.record()["fingerprint"]}
-
-
-def _open_source(config: Config) -> TaskSource:
-    source: TaskSource = instantiate(config["data"])
-    source.prepare()
-    return source
-
-
-def resolve(
-    experiment: str | None,
-    method: str | None,
-    run_dir: str | Path | None = None,
-    files: Sequence[Path] = (),
-    overrides: Sequence[str] = (),
-    trust: Sequence[str] = (),
-) -> tuple[Options, TaskSource]:
-    """The settings that `fit` would use, and their data."""
-    for layer in map(recipes.read, reversed(files)):
-        experiment, method = experiment or layer.get("experiment"), method or layer.get("method")
-    if experiment is None:
-        if run_dir is None or method or files or not RunFolder(run_dir).started:
-            raise MetaProxError(f"Name an --experiment: {', '.join(recipes.names('experiment'))}.")
-        options = parse(saved_recipe(RunFolder(run_dir), trust), overrides, interpolate=False)
-        return options, _open_source(options.config)
-    method = method or "metaprox"
-    options = parse(recipes.compose(experiment, method, files), overrides)
-    source = _open_source(options.config)
-    if "kind" not in recipes.experiment_recipe(experiment):  # the user's data decides
-        options = parse(recipes.compose(experiment, method, files, source.spec.kind), overrides)
-    return options, source
+    session.build_trainer(folder)
+    changed = replaced_classes(options.config, spec.kind) | changed
+    return session.test()[0] | {"changed": changed, "same_data": source.fingerprint() == folder.record()["fingerprint"]}
 
 
 def _fit(options: Options, source: TaskSource, folder: RunFolder) -> RunFolder:
@@ -104,12 +74,12 @@ def _fit(options: Options, source: TaskSource, folder: RunFolder) -> RunFolder:
     dashboard = Dashboard(**config["wandb"])
     stopping = EarlyStopping(**config["early_stopping"])
     recorder = Recorder(folder, stopping, dashboard, session.interval, session.log_every)
-    trainer = session.build_trainer(recorder)
+    trainer = session.build_trainer(folder, recorder)
     session.data.require_even_shares(trainer.world_size)
     stage = _pretraining_stage(session)
     start = RunFolder(config["init_from"]) if config["init_from"] else None
     if start and not folder.last_file.exists():
-        _load_backbone(session, start)
+        load_start(session.module.method, config, start)
     with ExitStack() as stack:
         if trainer.is_global_zero:
             stack.enter_context(folder.locked())
@@ -120,25 +90,25 @@ def _fit(options: Options, source: TaskSource, folder: RunFolder) -> RunFolder:
                 return folder
             dashboard.open(folder)
         if stage:
-            start = _fit(stage, _open_source(stage.config), RunFolder(folder.path / "pretrain"))
-            _load_backbone(session, start)
+            start = _fit(stage, open_source(stage.config), RunFolder(folder.path / "pretrain"))
+            load_start(session.module.method, config, start)
         checkpoint = folder.last_file if folder.last_file.exists() else None
         if checkpoint:
             recorder.load_state_dict(load_tensors(checkpoint)["callbacks"][recorder.state_key])
         if not recorder.done:
-            trainer.fit(session.module, datamodule=session.data, ckpt_path=checkpoint, weights_only=True)
+            session.fit(checkpoint)
         folder.load_best(session.module.method)
         result, scores = session.test()
         if trainer.is_global_zero:
             best = folder.best()
+            earlier_seconds = start.result()["train_seconds"] if start and start.finished else 0
             result |= {
+                "changed": replaced_classes(config, source.spec.kind),
                 "recipe": folder.record()["recipe"],
                 "steps": recorder.saved_step,
                 "best_step": best["step"],
                 "val_score": best["val_score"],
-                "train_seconds": round(
-                    recorder.seconds + (start.result()["train_seconds"] if start and start.finished else 0), 2
-                ),
+                "train_seconds": round(earlier_seconds + recorder.seconds, 2),
                 "precision": trainer.precision,
                 "hardware": hardware.describe(trainer.strategy.root_device, trainer.world_size),
             }
@@ -158,26 +128,18 @@ def _pretraining_stage(session: Session) -> Options | None:
     return parse(pretraining.recipe(config, shares), interpolate=False)
 
 
-def _load_backbone(session: Session, start: RunFolder) -> None:
-    weights = start.best()["weights"]
-    backbone = {name.removeprefix("backbone."): weights[name] for name in weights if name.startswith("backbone.")}
-    try:
-        session.module.method.backbone.load_state_dict(backbone)
-    except RuntimeError as error:
-        raise MetaProxError(f"The backbone in {start.path} is not the one configured. {error}") from error
-
-
 def _require_same_run(folder: RunFolder, config: Config, source: TaskSource) -> None:
-    saved, asked = identity(folder.config()), identity(config)
-    changes = [
-        f"--{name} was {saved[name]}, now {asked[name]}"
-        for name in asked
-        if saved.get(name, asked[name]) != asked[name]
-    ]
-    if folder.record()["fingerprint"] != source.fingerprint():
+    changed, record = differences(folder.config(), config), folder.record()
+    changes = [f"--{name} was {old}, now {new}" for name, (old, new) in changed.items()]
+    if record["fingerprint"] != source.fingerprint():
         changes.append("the data is different")
+    if config["init_from"] and RunFolder(config["init_from"]).started and record.get("start") != start_digest(config):
+        changes.append("--init_from has other weights")
     if changes:
-        raise MetaProxError(f"{folder.path} holds another run: {'; '.join(changes)}. Use another --run_dir.")
+        raise MetaProxError(
+            f"{folder.path} holds another run: {'; '.join(changes)}. "
+            "Repeat the command that started it, or use another --run_dir."
+        )
 
 
 def _record(config: Config, source: TaskSource) -> dict[str, Any]:
@@ -187,9 +149,10 @@ def _record(config: Config, source: TaskSource) -> dict[str, Any]:
             versions[name] = metadata.version(name)
     return {
         "id": uuid.uuid4().hex[:12],
-        "recipe": recipe_digest(config, source.fingerprint()),
+        "recipe": recipe_of(config, source),
         "seed": config["seed_everything"],
         "fingerprint": source.fingerprint(),
+        "start": start_digest(config),
         "spec": asdict(source.spec),
         "versions": versions,
     }

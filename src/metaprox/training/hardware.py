@@ -17,8 +17,9 @@ def is_small(spec: TaskSpec) -> bool:
     return len(spec.input_shape) == 1
 
 
-def choose_accelerator(spec: TaskSpec) -> str:
-    return "cuda" if not is_small(spec) and torch.cuda.is_available() else "cpu"
+def choose_accelerator(spec: TaskSpec, devices: object = 1) -> str:
+    """A list of devices can only mean GPUs."""
+    return "cuda" if (isinstance(devices, list) or not is_small(spec)) and torch.cuda.is_available() else "cpu"
 
 
 def choose_precision(spec: TaskSpec, accelerator: object) -> str:

@@ -28,7 +28,14 @@ def identity(config: dict[str, Any]) -> dict[str, Any]:
     """The settings that decide a run's result, by their command-line names."""
     trainer = {name: config.get("trainer", {}).get(name) for name in (*PLAIN_TRAINER_OPTIONS, "callbacks", "plugins")}
     flat = flatten({section: config.get(section) for section in SECTIONS} | {"trainer": trainer})
+    flat["init_from"] = bool(flat["init_from"]) or None  # a digest of the weights stands for their path
     return {name: value for name, value in flat.items() if name not in _LOCATIONS}
+
+
+def differences(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """Both values of each setting that differs. One that `old` lacks came with a later release."""
+    before, after = identity(old), identity(new)
+    return {name: (before[name], value) for name, value in after.items() if before.get(name, value) != value}
 
 
 def recipe_digest(config: dict[str, Any], fingerprint: str) -> str:

@@ -53,8 +53,11 @@ class MetaLearner(LightningModule):
         compile: bool | None = None,
     ) -> None:
         super().__init__()
-        if not (lr > 0 and halve_every > 0):
-            raise MetaProxError(f"--model.lr and --model.halve_every must be positive, not {lr} and {halve_every}.")
+        for name, value in {"lr": lr, "halve_every": halve_every, "clip_norm": clip_norm}.items():
+            if value is not None and not value > 0:
+                raise MetaProxError(f"--model.{name} must be positive, not {value}.")
+        if min(backbone_lr_factor, momentum, weight_decay, warmup) < 0:
+            raise MetaProxError("--model.backbone_lr_factor, .momentum, .weight_decay and .warmup cannot be negative.")
         self.automatic_optimization = False  # a batch holds many steps
         self.method = method(backbone(spec.input_shape), spec)
         self.optimizer_name, self.lr, self.momentum, self.weight_decay = optimizer, lr, momentum, weight_decay
@@ -135,15 +138,14 @@ class MetaLearner(LightningModule):
         if self.trainer.world_size > 1:  # all ranks must score the batch-norm statistics that will be saved
             for buffer in self.buffers():
                 torch.distributed.broadcast(buffer, src=0)
-        self._start_evaluation("val", self.data.source.val_tasks, self.trainer.limit_val_batches)
+        self._start_evaluation("val", self.data.source.val_tasks)
 
     def on_test_start(self) -> None:
-        self._start_evaluation("test", self.data.source.test_tasks, self.trainer.limit_test_batches)
+        self._start_evaluation("test", self.data.source.test_tasks)
 
-    def _start_evaluation(self, split: Split, tasks: int, batch_limit: float) -> None:
+    def _start_evaluation(self, split: Split, tasks: int) -> None:
         self.scores = TaskScores(tasks).to(self.device)
         source = self.data.source
-        tasks = min(tasks, batch_limit * self.data.evaluation_batch) if isinstance(batch_limit, int) else tasks
         self._embed_pool = tasks * source.spec.outputs * (source.shots + source.queries) > (
             source.pool_size(split) or 0
         )
@@ -157,7 +159,8 @@ class MetaLearner(LightningModule):
 
     def _evaluate(self, split: Split, batch: Evaluation, batch_idx: int) -> None:
         predictions = self._predict(split, batch.episode, measure_residual=batch_idx == 0)
-        self.scores.update(batch.first_index, self.method.objective.score(predictions, batch.episode.query_y))
+        scores = self.method.objective.score(predictions, batch.episode.query_y)
+        self.scores.update(batch.first_index, self.data.source.score_unit * scores.double())
 
     def _predict(self, split: Split, episode: Episode, measure_residual: bool) -> Tensor:
         method = self.method
@@ -180,8 +183,10 @@ class MetaLearner(LightningModule):
             self._pool = embed_rows(method, source, split, torch.arange(size, device=self.device))
         return self._pool.index_select(0, drawn.flatten()).unflatten(0, drawn.shape)
 
-    def on_validation_end(self) -> None:
+    def on_validation_epoch_end(self) -> None:
         self._pool = None
+        if len(scores := self.scores.compute().reshape(-1)):  # for users' callbacks to monitor
+            self.log(f"val_{self.method.objective.metric}", scores.mean(), logger=False)
 
     def on_test_epoch_end(self) -> None:
         self._pool = None

@@ -1,12 +1,14 @@
 """Parsing a recipe and its overrides with LightningCLI."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import yaml
 from jsonargparse import ArgumentError, Namespace
+from omegaconf.errors import OmegaConfBaseException
 from pytorch_lightning import Trainer
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 
@@ -70,8 +72,9 @@ class _Parser(LightningCLI):
 def parse(recipe: Config, overrides: Sequence[str] = (), interpolate: bool = True) -> Options:
     try:
         return _Parser(recipe, overrides, interpolate).options
-    except (ArgumentError, yaml.YAMLError) as error:
-        raise MetaProxError(str(error)) from error
+    except (ArgumentError, OmegaConfBaseException, yaml.YAMLError) as error:
+        misspelt = re.search(r"Option '.*' is not accepted", str(error))  # amid a page on the types that were tried
+        raise MetaProxError(f"{misspelt[0]}. See --print_config." if misspelt else str(error)) from error
 
 
 def saved_recipe(folder: RunFolder, trust: Iterable[str] = ()) -> Config:
@@ -79,6 +82,8 @@ def saved_recipe(folder: RunFolder, trust: Iterable[str] = ()) -> Config:
     saved = folder.config()
     recipe = {section: saved[section] for section in SECTIONS if section in saved}
     recipe["trainer"] = {name: value for name, value in saved["trainer"].items() if name in PLAIN_TRAINER_OPTIONS}
+    if isinstance(wandb := saved.get("wandb"), dict):  # opening a folder must not be enough to upload anything
+        recipe["wandb"] = wandb | {"mode": "disabled" if wandb.get("mode") == "disabled" else "offline"}
     require_trusted(recipe, trust)
     model = recipe.get("model")
     # In any other form, the parser would take these as a class to import or a file to read.

@@ -24,13 +24,14 @@ FORMAT_VERSION = 1
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+        self.path = Path(path).expanduser()
         self.config_file = self.path / "config.yaml"
         self.record_file = self.path / "run.json"
         self.best_file = self.path / "best.pt"
         self.last_file = self.path / "last.ckpt"
         self.metrics_file = self.path / "metrics.csv"
         self.scores_file = self.path / "test_scores.csv"
+        self.inference_file = self.path / "inference.json"
         self.result_file = self.path / "result.json"
 
     @property
@@ -40,6 +41,13 @@ class RunFolder:
     @property
     def finished(self) -> bool:
         return self.result_file.exists()
+
+    def owns(self, path: Path) -> bool:
+        ours = (self.config_file, self.record_file, self.inference_file, *self._products())
+        return path.resolve() in {file.resolve() for file in ours}
+
+    def _products(self) -> tuple[Path, ...]:
+        return self.best_file, self.last_file, self.metrics_file, self.scores_file, self.result_file
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -55,8 +63,7 @@ class RunFolder:
             yield
 
     def start(self, config: Config, record: dict[str, Any]) -> None:
-        ours = (self.best_file, self.last_file, self.metrics_file, self.scores_file, self.result_file)
-        taken = [file.name for file in ours if file.exists()]
+        taken = [file.name for file in self._products() if file.exists()]
         text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
         if self.config_file.exists() and self.config_file.read_text(encoding="utf-8") != text:
             taken.append(self.config_file.name)

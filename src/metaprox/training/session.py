@@ -3,12 +3,16 @@
 import logging
 import math
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import ProgressBar
+from pytorch_lightning.plugins.environments import ClusterEnvironment, SLURMEnvironment, TorchElasticEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
 from torch import Tensor
 
@@ -24,6 +28,7 @@ from metaprox.training.module import MetaLearner
 from metaprox.training.options import Options
 from metaprox.training.progress import StepBar
 from metaprox.training.recorder import AtomicCheckpoints, Recorder
+from metaprox.training.run_folder import RunFolder
 
 _EPOCH_OPTIONS = ("max_epochs", "min_epochs", "limit_train_batches", "overfit_batches", "check_val_every_n_epoch")
 
@@ -59,10 +64,16 @@ class Session:
 
         args["val_check_interval"] = self.interval // stride
         if args["accelerator"] == "auto":
-            args["accelerator"] = hardware.choose_accelerator(spec)
+            args["accelerator"] = hardware.choose_accelerator(spec, args["devices"])
         args["precision"] = args["precision"] or hardware.choose_precision(spec, args["accelerator"])
         if args["benchmark"] is None:
             args["benchmark"] = not args["deterministic"]  # cuDNN then picks its fastest convolutions
+        for split, least in ("val", 0), ("test", 2):
+            # Lightning's limits count batches on each rank, which would make a score depend on the ranks.
+            if (limit := args.pop(f"limit_{split}_batches")) is not None:
+                tasks = getattr(source, f"{split}_tasks")
+                wanted = limit * source.tasks_per_step if isinstance(limit, int) else math.ceil(limit * tasks)
+                setattr(source, f"{split}_tasks", max(least, min(tasks, wanted)))
         if not source.val_tasks:
             args["limit_val_batches"] = 0
 
@@ -74,15 +85,14 @@ class Session:
             return min(250, max(1, 2**22 // (points * method.features)))
         return min(250 if hardware.is_small(spec) else 8, max(1, 2**22 // (points * math.prod(spec.input_shape))))
 
-    def build_trainer(self, recorder: Recorder | None = None) -> Trainer:
-        args = dict(self.args)
+    def build_trainer(self, folder: RunFolder, recorder: Recorder | None = None) -> Trainer:
+        # Under SLURM, Lightning loads any `hpc_ckpt` that it finds in its root, whichever run left it there.
+        args = self.args | {"default_root_dir": folder.path}
         callbacks = [_StopOnSigterm(), *_as_list(args["callbacks"])]
         if args["enable_progress_bar"] is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
             callbacks.append(StepBar(recorder))
-        try:
+        with _trainer_errors(ValueError, TypeError):
             self.trainer = Trainer(**args | {"callbacks": callbacks, "plugins": self._plugins()})
-        except (MisconfigurationException, ValueError) as error:
-            raise MetaProxError(f"--trainer: {error}") from error
         if recorder:  # after the timer of `max_time`, so that it sees a decision to stop
             self.trainer.callbacks.append(recorder)  # type: ignore[attr-defined]
         if getattr(self.trainer.strategy, "_start_method", "popen") != "popen":
@@ -90,11 +100,20 @@ class Session:
         return self.trainer
 
     def _plugins(self) -> list[Any]:
-        return [AtomicCheckpoints(), *_as_list(self.args["plugins"])]
+        plugins = [AtomicCheckpoints(), *_as_list(self.args["plugins"])]
+        launched_by_slurm = SLURMEnvironment.detect() and not TorchElasticEnvironment.detect()
+        if launched_by_slurm and not any(isinstance(plugin, ClusterEnvironment) for plugin in plugins):
+            plugins.append(SLURMEnvironment(auto_requeue=False))  # a run resumes from its own checkpoint alone
+        return plugins
+
+    def fit(self, checkpoint: Path | None) -> None:
+        with _trainer_errors():
+            self.trainer.fit(self.module, datamodule=self.data, ckpt_path=checkpoint, weights_only=True)
 
     def test(self) -> tuple[dict[str, Any], Tensor]:
         """The module's score on the test episodes with its protocol, and each task's score."""
-        self.trainer.test(self.module, datamodule=self.data, verbose=False)
+        with _trainer_errors():
+            self.trainer.test(self.module, datamodule=self.data, verbose=False)
         method, scores = self.module.method, self.module.test_scores
         if not scores.isfinite().all():
             raise MetaProxError(f"The score of {int((~scores.isfinite()).sum())} test task(s) is not a number.")
@@ -110,6 +129,14 @@ class Session:
         return result, scores
 
 
+@contextmanager
+def _trainer_errors(*others: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except (MisconfigurationException, *others) as error:
+        raise MetaProxError(f"--trainer: {error}") from error
+
+
 def _in_steps(trainer_args: dict[str, Any]) -> dict[str, Any]:
     args = dict(trainer_args)
     for name in _EPOCH_OPTIONS:
@@ -122,8 +149,6 @@ def _in_steps(trainer_args: dict[str, Any]) -> dict[str, Any]:
             raise MetaProxError(f"--trainer.{name} must be a positive whole number, not {args[name]}.")
     if args.pop("gradient_clip_algorithm") == "value":
         raise MetaProxError("Gradients are clipped by norm only. Drop --trainer.gradient_clip_algorithm.")
-    if args["limit_test_batches"] == 0:
-        raise MetaProxError("A run ends with a test. For a short one, set --data.test_tasks=2.")
     if str(args["precision"]).removesuffix("-mixed") not in ("None", "32", "32-true", "16", "bf16"):
         raise MetaProxError("--trainer.precision is one of 32-true, bf16-mixed and 16-mixed.")
     # Inner loops need gradients in evaluation, episodes are dealt by index, and the recorder saves.
@@ -138,5 +163,5 @@ def _as_list(value: Any) -> list[Any]:
 def _quieten_lightning() -> None:
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    for message in ("GPU available but not used", ".*LeafSpec", "Found .* module.* in eval mode"):
+    for message in ("GPU available but not used", ".*sync_dist=True", ".*LeafSpec", "Found .* module.* in eval mode"):
         warnings.filterwarnings("ignore", message)

@@ -1,0 +1,30 @@
+"""Starting a run from another run's weights."""
+
+import hashlib
+
+from metaprox.building import Config
+from metaprox.errors import MetaProxError
+from metaprox.methods.base import Method
+from metaprox.training.run_folder import RunFolder
+
+
+def start_digest(config: Config) -> str:
+    """Stands for the weights of `init_from`, wherever they lie. Empty where there are none."""
+    if not config["init_from"]:
+        return ""
+    start = RunFolder(config["init_from"])
+    start.best()  # names what is missing or damaged
+    return hashlib.sha256(start.best_file.read_bytes()).hexdigest()[:16]
+
+
+def load_start(method: Method, config: Config, start: RunFolder) -> None:
+    """Load the backbone, and the rest too if the method has the same settings."""
+    weights = start.best()["weights"]
+    try:
+        if start.config()["model"]["method"] == config["model"]["method"]:
+            method.load_state_dict(weights)
+        else:
+            own = {name.removeprefix("backbone."): weights[name] for name in weights if name.startswith("backbone.")}
+            method.backbone.load_state_dict(own)
+    except RuntimeError as error:
+        raise MetaProxError(f"The weights in {start.path} do not fit the configured model. {error}") from error

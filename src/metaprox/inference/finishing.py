@@ -6,7 +6,7 @@ from metaprox.data.source import TaskSource
 from metaprox.errors import MetaProxError
 from metaprox.inference.intervals import calibrate, coverage
 from metaprox.inference.plain import plain_scores
-from metaprox.inference.saved import FILE, Saved
+from metaprox.inference.saved import Saved
 from metaprox.methods.base import Method
 from metaprox.training.metrics import summarise
 from metaprox.training.run_folder import RunFolder
@@ -32,5 +32,7 @@ def reopen(folder: RunFolder, source: TaskSource) -> None:
     """Give a table the run's own scaling and categories."""
     if use_schema := getattr(source, "use_schema", None):
         if (saved := Saved.read(folder)) is None:
-            raise MetaProxError(f"{folder.path} has no {FILE}. Finish the run: metaprox fit --run_dir {folder.path}")
+            raise MetaProxError(
+                f"{folder.path} has no {folder.inference_file.name}. Finish the run: metaprox fit --run_dir {folder.path}"
+            )
         use_schema(saved.schema)

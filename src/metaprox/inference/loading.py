@@ -9,7 +9,7 @@ from metaprox.data.schema import Schema
 from metaprox.errors import MetaProxError
 from metaprox.inference.inputs import ImageInputs, Inputs, TableInputs
 from metaprox.inference.model import Model
-from metaprox.inference.saved import FILE, Saved
+from metaprox.inference.saved import Saved
 from metaprox.inference.untrained import Untrained
 from metaprox.training.run_folder import RunFolder
 
@@ -47,7 +47,9 @@ def _from_config(folder: RunFolder, trust: list[str]) -> Saved:
     """A benchmark's run can predict before it has finished, though without intervals."""
     data = folder.config()["data"]
     if "path" in data.get("init_args", {}):
-        raise MetaProxError(f"{folder.path} has no {FILE}. Finish the run: metaprox fit --run_dir {folder.path}")
+        raise MetaProxError(
+            f"{folder.path} has no {folder.inference_file.name}. Finish the run: metaprox fit --run_dir {folder.path}"
+        )
     require_trusted(data, trust)
     return Saved.describe(instantiate(data), folder.spec())
 

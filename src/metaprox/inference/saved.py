@@ -13,8 +13,6 @@ from metaprox.errors import MetaProxError
 from metaprox.inference.intervals import Intervals
 from metaprox.training.run_folder import RunFolder, write_json
 
-FILE = "inference.json"
-
 
 @dataclass
 class Saved:
@@ -37,11 +35,11 @@ class Saved:
         return cls(Schema([Column(f"x{place + 1}" if count > 1 else "x") for place in range(count)]))
 
     def write(self, folder: RunFolder) -> None:
-        write_json(folder.path / FILE, asdict(self))
+        write_json(folder.inference_file, asdict(self))
 
     @classmethod
     def read(cls, folder: RunFolder) -> "Saved | None":
-        path = folder.path / FILE
+        path = folder.inference_file
         if not path.exists():
             return None
         try:

@@ -75,8 +75,7 @@ def _convergence(sections: Sequence[Section], colours: dict[str, str]) -> Pictur
             panel.yaxis.set(major_formatter=FormatStrFormatter("%g"), minor_formatter=NullFormatter())
     caption = (
         "A line is the mean over seeds, up to the step at which the first of them stopped, and its band is their "
-        "range. Where there is no validation split, each method's own training loss is shown. "
-        "For your own tables, the error is that of the standardised target."
+        "range. Where there is no validation split, each method's own training loss is shown."
     )
     return Picture("Figure 1: Convergence", caption, _svg(figure))
 

@@ -34,7 +34,10 @@ def base_learner_seconds(backbone: str) -> float:
 def side_by_side(
     root: Path, backbone: str, peers: Sequence[str], warmup: int, steps: int, variants: Sequence[Sequence[str]]
 ) -> Iterator[Row]:
-    """MetaProx through `fit`, in each variant of its options, against the fastest peer's ProtoNet."""
+    """MetaProx through `fit`, in each variant of its options, against the fastest peer's ProtoNet.
+
+    Each peer first checks that our backbone and ProtoNet give its logits.
+    """
     runs = {peer: isolated(training_seconds, root, peer, backbone, warmup, steps * 2) for peer in peers}
     fastest = min(runs, key=lambda peer: runs[peer][0])
     peer_s, peer_peak = runs[fastest]
@@ -44,11 +47,11 @@ def side_by_side(
         (step_s, precision), peak = isolated(
             seconds_per_step, f"miniimagenet_{backbone}", "metaprox", warmup, steps, *arguments
         )
-        work = f"{backbone} training, per episode, {precision}" + (
+        work = f"MetaProx training, {backbone}, per episode, {precision}" + (
             ", compiled" if "--model.compile=true" in options else ""
         )
-        note = f"same logits; base learner {head_s / step_s:.1%} of a step; peak {peak} against {peer_peak}"
-        yield Row(work, fastest, step_s / TASKS_PER_STEP, peer_s, note)
+        note = f"base learner alone {head_s / step_s:.1%} of a step; peak {peak} against {peer_peak}"
+        yield Row(work, f"ProtoNet in {fastest}", step_s / TASKS_PER_STEP, peer_s, note)
 
 
 def compare(root: Path) -> Iterator[Row]:

@@ -11,4 +11,4 @@ from timing import Row
 def compare(root: Path) -> Iterator[Row]:
     if DEVICE == "cuda":
         return side_by_side(root, "resnet12", ["learn2learn"], 20, 60, [[], ["--model.compile=true"]])
-    return side_by_side(root, "resnet12", ["learn2learn"], 1, 1, [[]])
+    return side_by_side(root, "resnet12", ["learn2learn"], 1, 2, [[]])

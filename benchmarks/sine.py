@@ -57,7 +57,7 @@ def time_peer(method: str, peer: Callable[[Method], Loss]) -> float:
     losses = loss(x, y), ours.loss(Episode(x[:, :SHOTS], y[:, :SHOTS, 0], x[:, SHOTS:], y[:, SHOTS:, 0]))
     answers = [(value, *torch.autograd.grad(value, parameters)) for value in losses]
     torch.testing.assert_close(*answers, atol=1e-3, rtol=1e-3)
-    optimizer = torch.optim.Adam(parameters, 1e-3)
+    optimizer = torch.optim.Adam(parameters, 1e-3, fused=True)
 
     def steps() -> None:
         for _ in range(50):

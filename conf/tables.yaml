@@ -65,7 +65,9 @@ tables:
     seeds: 1
     memory_gb: 6
     backbone: Conv4
-    note: The published scores of MetaProx and of the MAML family use statistics of the queries.
+    note: >-
+      The published scores of MetaProx and of the MAML family use statistics of the queries, and ProtoNet's comes from
+      training on more ways.
     columns:
       - {title: Conv4 1-shot, experiment: miniimagenet_conv4, protocol: {data: MiniImageNet, ways: 5, shots: 1, queries: 15}}
       - {title: Conv4 5-shot, experiment: miniimagenet_conv4, protocol: {data: MiniImageNet, ways: 5, shots: 5, queries: 15}}
@@ -86,7 +88,9 @@ tables:
     seeds: 1
     memory_gb: 24
     backbone: ResNet12
-    note: The published scores of MetaProx and of the MAML family use statistics of the queries.
+    note: >-
+      The published scores of MetaProx and of the MAML family use statistics of the queries, and ProtoNet's comes from
+      training on more ways.
     columns:
       - {title: ResNet-12 1-shot, experiment: miniimagenet_resnet12, protocol: {data: MiniImageNet, ways: 5, shots: 1, queries: 15}}
       - {title: ResNet-12 5-shot, experiment: miniimagenet_resnet12, protocol: {data: MiniImageNet, ways: 5, shots: 5, queries: 15}}

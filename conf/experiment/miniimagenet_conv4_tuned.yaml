@@ -1,7 +1,5 @@
 extends: miniimagenet_conv4
 pretrain: {steps: 24000, batch: 128, lr: 0.1, weight_decay: 1.0e-3, val_check_interval: 2000}
-data:
-  init_args: {train_ways: 20, train_queries: 10, tasks_per_step: 1}
 model:
   lr: 3.0e-3
   backbone_lr_factor: 0.3

@@ -3,4 +3,6 @@ kinds: [regression]
 all:
   model:
     backbone: {class_path: metaprox.nn.backbones.Identity}
-    method: {class_path: metaprox.methods.proximal.Proximal}
+    method:
+      class_path: metaprox.methods.proximal.Proximal
+      init_args: {learn_lam: true} # there is no network to absorb λ

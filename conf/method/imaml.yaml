@@ -15,6 +15,7 @@ sine:
   trainer: {max_steps: 8000, val_check_interval: 1000}
 sale:
   model:
+    method: {init_args: {test_steps: 8}}
     backbone: {init_args: {final_relu: true}}
     schedule: cosine
   trainer: {max_steps: 3000}

@@ -13,7 +13,7 @@ sine:
   trainer: {max_steps: 15000, val_check_interval: 1000}
 sale:
   model:
-    method: {init_args: {steps: 1, test_steps: 20}}
+    method: {init_args: {steps: 1, test_steps: 1}}
     backbone: {init_args: {final_relu: true}}
     schedule: cosine
   trainer: {max_steps: 3000}

@@ -22,7 +22,7 @@ sine:
   trainer: {max_steps: 15000, val_check_interval: 1000}
 sale:
   model:
-    method: {init_args: {steps: 4}}
+    method: {init_args: {steps: 4, test_steps: 2}}
     backbone: {init_args: {final_relu: true}}
     schedule: cosine
   trainer: {max_steps: 3000}

@@ -71,7 +71,7 @@ def test_a_paper_table_shows_scores_published_figures_limits_and_gaps(add_run, w
     assert "A single run: the interval is over test tasks" in page.text and "No cell of this table was run" in page.text
 
 
-@pytest.mark.parametrize("protocol", [{"noise": "gaussian"}, {"queries": 3}])
+@pytest.mark.parametrize("protocol", [{"noise": "gaussian"}, {"queries": 3}, {"partial": True}])
 def test_another_protocol_stands_apart_without_the_papers_figure(add_run, written, protocol):
     add_run([0.1, 0.1]), add_run([0.9, 0.9], protocol=protocol, seed=1)
     page = written()
@@ -117,6 +117,11 @@ def test_other_recipes_are_labelled_and_never_averaged(add_run, written):
     assert differences["MetaProx, tuned"] == "+0.500 ± 0.000† / against MetaProx (lam=1)"
     assert differences["MetaOptNet-RR (fingerprint=other)"] == ""
     assert page.column(TABLE_1, "Sine 5-shot")["MetaProx, tuned"].startswith("0.600")
+
+
+def test_a_lone_changed_method_is_labelled(add_run, written):
+    add_run([1, 2], settings={"model": {"method": {"lam": 100}}}, changed={"model.method.lam": 100})
+    assert "lam=100" in written().text
 
 
 def test_recipes_that_differ_invisibly_still_get_a_row_each(add_run, written):

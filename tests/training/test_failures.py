@@ -108,7 +108,7 @@ def test_a_result_never_carries_a_false_name(finished, tmp_path):
     for flag in ("--config", "-c"):
         assert "not maml" in refusal("fit", flag, finished / "config.yaml", "--method=maml", f"--run_dir={tmp_path}")
     result = runs.fit(tmp_path, *SINE, "--model.method=metaprox.methods.dkt.DKT", "--model.method.kernel=rbf")
-    assert result["changed"] == {"model.method": "metaprox.methods.dkt.DKT"}
+    assert result["changed"]["model.method"] == "metaprox.methods.dkt.DKT"
 
 
 def test_a_start_is_known_by_its_weights_and_not_its_path(finished, tmp_path):

@@ -39,6 +39,7 @@ class TaskSource(ABC):
     val_tasks: int = 1000
     test_tasks: int = 2000
     workers: int = 0
+    _is_partial = False
 
     def __post_init__(self) -> None:
         self._require(shots=1, queries=1, tasks_per_step=1, val_tasks=0, test_tasks=2, workers=0)
@@ -60,6 +61,7 @@ class TaskSource(ABC):
     def _expect(self, found: int, published: int, things: str) -> None:
         """A part of a benchmark still trains, but its score must not pass for the benchmark's."""
         if found != published:
+            self._is_partial = True
             logging.getLogger(__name__).warning(
                 f"This copy of {type(self).__name__} has {found:,} {things} and the benchmark has {published:,}, "
                 "so scores are not comparable with published ones."
@@ -83,7 +85,8 @@ class TaskSource(ABC):
     def protocol(self) -> dict[str, Any]:
         """All that decides the test episodes. Scores are comparable only where this and the fingerprint agree."""
         ways = {"ways": self.spec.outputs} if self.spec.kind == "classification" else {}
-        return {"data": type(self).__name__, **ways, "shots": self.shots, "queries": self.queries}
+        partial = {"partial": True} if self._is_partial else {}
+        return {"data": type(self).__name__, **ways, "shots": self.shots, "queries": self.queries, **partial}
 
     @property
     def score_unit(self) -> float:

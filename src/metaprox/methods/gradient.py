@@ -24,7 +24,8 @@ def check_ways(method: Method, outputs: int) -> None:
     if outputs != method.spec.outputs:
         raise MetaProxError(
             f"{type(method).__name__} has a head for {method.spec.outputs} classes, and this task has {outputs}. "
-            f"Train it on {outputs}-way tasks, or use a method that takes any number, such as metaprox or protonet."
+            f"Use {method.spec.outputs} ways in training and test alike, or a method that takes any number, "
+            "such as metaprox or protonet."
         )
 
 
@@ -67,7 +68,7 @@ class GradientMethod(Method):
         def losses(weights: Tensor) -> Tensor:
             if not sampled:
                 return task_losses(self.net(weights, x), y)
-            drawn = torch.randperm(x.shape[1])[:batch]
+            drawn = torch.randperm(x.shape[1], device=x.device)[:batch]
             return task_losses(self.net(weights, x[:, drawn]), y[:, drawn])
 
         return descend(

@@ -20,13 +20,16 @@ def label_groups(sections: Sequence[Sequence[Group]]) -> tuple[dict[Group, str],
     """
     groups = [group for section in sections for group in section]
     settings, shipped = {group: _settings(group) for group in groups}, {group: _shipped(group) for group in groups}
-    # The files in conf/ leave most settings to their class's default, so a change there shows only by comparison.
+    # The files in conf/ leave most settings to their class's default, so a change there shows only by comparison,
+    # or in what `fit` recorded.
     seen = defaultdict(set)
     for group in groups:
         for name in settings[group].keys() - shipped[group].keys():
             seen[group.method, group.tuned, name].add(_text(settings[group][name]))
 
     def is_changed(group: Group, name: str) -> bool:
+        if name in group.result.get("changed", {}):
+            return True
         if name in shipped[group]:
             return shipped[group][name] != settings[group][name] and "${" not in str(shipped[group][name])
         return len(seen[group.method, group.tuned, name]) > 1

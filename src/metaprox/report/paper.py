@@ -29,7 +29,7 @@ class PaperTable:
     backbone: str | None = None
 
     def column_of(self, protocol: Protocol, backbone: str) -> int | None:
-        if self.backbone not in (None, backbone):
+        if self.backbone not in (None, backbone) or protocol.get("partial"):
             return None
         return next((i for i, column in enumerate(self.columns) if column.protocol.items() <= protocol.items()), None)
 

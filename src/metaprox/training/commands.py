@@ -22,7 +22,7 @@ from metaprox.training.identity import default_folder, differences
 from metaprox.training.options import Options, parse
 from metaprox.training.pretraining import Pretraining
 from metaprox.training.recorder import Recorder
-from metaprox.training.resolving import open_source, recipe_of, replaced_classes, resolve, resolve_test
+from metaprox.training.resolving import departures, open_source, recipe_of, resolve, resolve_test
 from metaprox.training.run_folder import RunFolder, write_json
 from metaprox.training.selection import EarlyStopping
 from metaprox.training.session import Session
@@ -52,7 +52,7 @@ def fit(
 def test(run_dir: str | Path, overrides: Sequence[str] = (), trust: Sequence[str] = ()) -> dict[str, Any]:
     """Score a run's best weights, and leave its folder as it is."""
     folder = RunFolder(run_dir)
-    options, changed = resolve_test(folder, overrides, trust)
+    options = resolve_test(folder, overrides, trust)
     source, spec = open_source(options.config), folder.spec()
     finishing.reopen(folder, source)
     if (source.spec.kind, source.spec.input_shape) != (spec.kind, spec.input_shape):
@@ -60,7 +60,7 @@ def test(run_dir: str | Path, overrides: Sequence[str] = (), trust: Sequence[str
     session = Session(options, source, spec)
     folder.load_best(session.module.method)
     session.build_trainer(folder)
-    changed = replaced_classes(options.config, spec.kind) | changed
+    changed = departures(options.config, spec.kind)
     return session.test()[0] | {"changed": changed, "same_data": source.fingerprint() == folder.record()["fingerprint"]}
 
 
@@ -103,7 +103,7 @@ def _fit(options: Options, source: TaskSource, folder: RunFolder) -> RunFolder:
             best = folder.best()
             earlier_seconds = start.result()["train_seconds"] if start and start.finished else 0
             result |= {
-                "changed": replaced_classes(config, source.spec.kind),
+                "changed": departures(config, source.spec.kind),
                 "recipe": folder.record()["recipe"],
                 "steps": recorder.saved_step,
                 "best_step": best["step"],

@@ -10,10 +10,12 @@ from metaprox import recipes
 from metaprox.building import Config, build_method, instantiate
 from metaprox.data.source import TaskSource
 from metaprox.errors import MetaProxError
-from metaprox.training.identity import differences, identity, recipe_digest
+from metaprox.training.identity import differences, recipe_digest
 from metaprox.training.options import Options, parse, saved_recipe
 from metaprox.training.run_folder import RunFolder
 from metaprox.training.warm_start import start_digest
+
+_NETWORK = ("model.method.", "model.backbone.")
 
 
 def open_source(config: Config) -> TaskSource:
@@ -62,28 +64,28 @@ def _agreed_name(option: str, name: str | None, layer: Config, section: str, fil
     return name or layer.get(option)
 
 
-def replaced_classes(config: Config, kind: str) -> dict[str, Any]:
-    """The classes that are not those of the run's experiment and method, whose names alone would then mislead."""
+def departures(config: Config, kind: str) -> dict[str, Any]:
+    """How the method and backbone differ from those that the run's names stand for."""
     try:
-        shipped = recipes.compose(config["experiment"], config["method"], kind=kind)
+        shipped = parse(recipes.compose(config["experiment"], config["method"], kind=kind)).config
     except MetaProxError:  # a stage of a run, or a recipe that this installation lacks
         return {}
-    changed = differences(shipped, config)
-    return {name.removesuffix(".class_path"): new for name, (_, new) in changed.items() if name.endswith(".class_path")}
+    changed = {name: new for name, (_, new) in differences(shipped, config).items() if name.startswith(_NETWORK)}
+    return {name.removesuffix(".class_path"): value for name, value in changed.items()}
 
 
-def resolve_test(folder: RunFolder, overrides: Sequence[str], trust: Sequence[str]) -> tuple[Options, dict[str, Any]]:
-    """The settings of a later test, and those of the model that the overrides change."""
+def resolve_test(folder: RunFolder, overrides: Sequence[str], trust: Sequence[str]) -> Options:
+    """The settings of a later test."""
     options, saved = parse(saved_recipe(folder, trust), overrides, interpolate=False), folder.config()
     options.config["seed_everything"] = saved["seed_everything"]  # test episodes do not depend on it
     names = [name for name in differences(saved, options.config) if not name.startswith(("data.", "trainer."))]
-    if idle := [name for name in names if not name.startswith(("model.method.", "model.backbone."))]:
+    if idle := [name for name in names if not name.startswith(_NETWORK)]:
         raise MetaProxError(f"--{idle[0]} is decided in training, and cannot change a test. Use `metaprox fit`.")
     if names:
         before, after = (_fresh_weights(config, folder) for config in (saved, options.config))
         if before.keys() != after.keys() or not all(torch.equal(before[name], after[name]) for name in before):
             raise MetaProxError(f"--{', --'.join(names)} would change learned weights. Use `metaprox fit`.")
-    return options, {name: identity(options.config)[name] for name in names}
+    return options
 
 
 def _fresh_weights(config: Config, folder: RunFolder) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from torchmetrics.functional.classification import multiclass_calibration_error
 from metaprox.building import instantiate
 from metaprox.data import MiniImageNet, Split
 from metaprox.data.features import Features
-from metaprox.inference.intervals import coverage
+from metaprox.inference.calibration import coverage
 from metaprox.inference.saved import Saved
 from metaprox.inference.untrained import Untrained
 from metaprox.nn.priors import class_centroids

@@ -15,8 +15,10 @@ from metaprox.cli import main
 from metaprox.data import read_image
 from metaprox.data.features import Features
 from metaprox.data.imagefolder import ImageFolder
+from metaprox.episode import TaskSpec
 from metaprox.errors import MetaProxError
-from metaprox.inference.untrained import Untrained
+from metaprox.inference.untrained import Untrained, for_unequal_shots
+from metaprox.methods.proximal import Proximal
 
 SHORT = ["--trainer.max_steps=2", "--data.val_tasks=2", "--data.test_tasks=2", *QUICK]
 
@@ -52,12 +54,31 @@ def test_no_training_gives_the_same_answers_from_every_form(photos, backbone, tm
     assert_exports(adapted, paths[::9], 24, tmp_path / "model.onnx")
 
 
-def test_a_class_gains_little_by_having_more_examples():
+def trained():
+    spec = TaskSpec("classification", (384,), 2)
+    return Proximal(torch.nn.Identity(), spec, "cross_entropy", "cosine", "centroid", 0.7, prior_weight=9, scale=2)
+
+
+@pytest.mark.parametrize("method", [Untrained(384), for_unequal_shots(trained())], ids=["untrained", "trained"])
+def test_a_class_gains_little_by_having_more_examples(method):
     """Two classes of one distribution, with the large common component that ReLU features have."""
     z = 0.5 + torch.randn(200, 113, 384, generator=torch.Generator().manual_seed(0))
     labels = (torch.arange(13) > 0).long().expand(200, -1)
-    probabilities = Untrained(384)(z[:, :13], labels, z[:, 13:], 2).softmax(-1)
+    probabilities = method(z[:, :13], labels, z[:, 13:], 2).softmax(-1)
     assert probabilities[..., 1].mean() == pytest.approx(0.5, abs=0.1)
+
+
+def test_the_corrections_change_nothing_at_equal_shots():
+    z, labels = torch.randn(4, 20, 384, generator=torch.Generator().manual_seed(0)), torch.arange(9).expand(4, -1) % 3
+    before, after = (method(z[:, :9], labels, z[:, 9:], 3) for method in (trained(), for_unequal_shots(trained())))
+    torch.testing.assert_close(after, before, atol=1e-4, rtol=0)
+
+
+def test_one_array_is_one_image(photos, backbone):
+    adapted, pixels = metaprox.load(backbone=backbone).adapt(photos), np.array(Image.open(files(photos)[0]))
+    np.testing.assert_array_equal(adapted.predict_proba(pixels), adapted.predict_proba([pixels]))
+    with pytest.raises(MetaProxError, match="one colour image or three"):
+        adapted.predict(torch.from_numpy(pixels).permute(2, 0, 1))
 
 
 def test_frozen_features_are_computed_once(photos, backbone, tmp_path, monkeypatch):
@@ -70,9 +91,10 @@ def test_frozen_features_are_computed_once(photos, backbone, tmp_path, monkeypat
 def test_fine_tuning_moves_the_backbone_gently(photos, backbone, tmp_path):
     run = train(photos, tmp_path / "run", f"--data.backbone={backbone}", "--data.frozen=false")
     model = metaprox.load(run)
-    networks = model.method.backbone[0].network, Features(backbone).network.network
+    networks = model.method.trained.backbone[0].network, Features(backbone).network.network
     tuned, start = (network.embedder.embedder.convolution.weight for network in networks)
     assert 0 < (tuned - start).abs().max() < 1e-4
+    assert torch.equal(*(network.embedder.embedder.normalization.running_mean for network in networks))
     assert model.adapt(photos).predict_proba(photos).shape == (60, 6)
 
 

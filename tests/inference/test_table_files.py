@@ -43,6 +43,8 @@ SPELLINGS = {
     "day first": lambda t: csv(t, date_format="%d/%m/%y"),
     "month first": lambda t: csv(t, date_format="%m/%d/%Y %H:%M"),
     "month names": lambda t: csv(t, date_format="%b %d, %Y"),
+    "weekdays": lambda t: csv(t, date_format="%a %d/%m/%Y"),
+    "ISO weeks": lambda t: csv(t, date_format="%G-W%V"),
 }
 
 
@@ -57,9 +59,9 @@ def test_every_spelling_gives_the_same_episodes(spelling, shops, tmp_path):
 
 
 def test_names_stay_text_and_numbers_are_read_as_written(tmp_path):
-    table = sheet(tmp_path, "a;b\nNA;1.234,5\n007;(2)\n7;50 %\nZürich;\n")
+    table = sheet(tmp_path, "a;b\nNA;1.234,5\n007;(2)\n7;50 %\nZürich;\n7;3-\n")
     assert table.texts("a")[1] == ["007", "7", "NA", "Zürich"]
-    np.testing.assert_array_equal(table.numbers("b"), [1234.5, -2, 0.5, np.nan])
+    np.testing.assert_array_equal(table.numbers("b"), [1234.5, -2, 0.5, np.nan, -3])
 
 
 def test_another_column_or_an_option_settles_the_decimal_mark(tmp_path):
@@ -80,6 +82,7 @@ def test_another_column_or_an_option_settles_the_decimal_mark(tmp_path):
         ("a,b\n01/02/2024,1\n", "times", "row 2.*day or the month"),
         ("a,b\n2024-01-01,1\n,2\n", "times", "row 3, column 'a': there is no value"),
         ("a,b\n2024-01-01,1\nsoon,2\n", "times", "row 3.*neither a date"),
+        ("a,b\nJan-24,1\n", "times", "row 2.*a date with a year"),
         ("", "numbers", "is empty"),
     ],
 )
@@ -101,6 +104,33 @@ def test_a_typo_or_dates_do_not_make_a_column_categorical(shops, tmp_path):
         saved(shops.assign(price=shops.price.astype(str).mask(shops.index == 0, "4.x")), tmp_path)
     with pytest.raises(MetaProxError, match="--data.time"):
         saved(shops, tmp_path, time=None)
+
+
+def test_months_with_a_dot_are_dates(tmp_path):
+    assert np.diff(sheet(tmp_path, "a;b\n12.2023;1\n01.2024;1\n").times("a")) == 31 * 24 * 3600
+
+
+@pytest.mark.parametrize("levels", [["18-25", "26-35", "65+"], ["1st", "2nd"], ["Market 1001", "Market 1002"]])
+def test_categories_may_hold_digits(levels, shops, tmp_path):
+    assert saved(shops.assign(band=np.resize(levels, len(shops))), tmp_path).schema.features[-1].levels == levels
+
+
+def test_one_and_zero_are_truth_values(shops, tmp_path):
+    column = saved(shops.assign(a=shops.price < 5), tmp_path).schema.features[-1]
+    assert column.read(sheet(tmp_path, "a,b\n1,\nTRUE,\n0.0,\n")).tolist() == [1, 1, 0]
+
+
+def test_a_total_row_or_a_nested_column_is_refused(shops, tmp_path):
+    rows = pd.concat([shops.drop(columns="week"), pd.DataFrame({"shop": ["All"], "sales": shops.sales.sum().round()})])
+    with pytest.raises(MetaProxError, match=f"row {len(rows) + 1}, .* is the total"):
+        saved(rows, tmp_path, time=None)
+    shops.assign(tags=[{"a": 1}] * len(shops)).to_parquet(tmp_path / "nested.parquet")
+    with pytest.raises(MetaProxError, match="'tags'.*--data.ignore"):
+        opened(tmp_path / "nested.parquet")
+
+
+def test_no_more_tasks_are_counted_than_are_scored(shops, tmp_path):
+    assert saved(shops, tmp_path, test_tasks=3).protocol()["distinct_tasks"] == 3
 
 
 @pytest.mark.parametrize("timed", [True, False])

@@ -17,6 +17,7 @@ from sklearn.linear_model import Ridge
 import metaprox
 from metaprox.cli import main
 from metaprox.errors import MetaProxError
+from metaprox.inference.output import write_predictions
 from metaprox.inference.plain import _ridge
 
 
@@ -82,6 +83,29 @@ def test_classes_are_named_and_no_cell_is_a_formula(class_run, shops, tmp_path):
     assert set(written.shop) == {"'@SUM(A1)"}
     assert (written.prediction == np.where(query.price < 5, "'=high", "low")).mean() > 0.9
     assert result(class_run)["plain"]["pooled"]["mean"] > 0.9
+
+
+def test_a_model_that_learned_noise_is_not_confident(shops, fit_table):
+    rng = np.random.default_rng(0)
+    noise = {f"x{number}": rng.normal(size=400) for number in range(20)}
+    rows = shops[:400].assign(sales=rng.choice(["a", "b"], 400), **noise)
+    model = metaprox.load(fit_table(rows, "--model.lr=0.02", "--trainer.val_check_interval=100", steps=100))
+    assert model.temperature > 2
+    assert model.adapt().predict_proba(rows).max(1).mean() < 0.8
+
+
+def test_unclear_dates_pass_if_one_reading_is_in_order(shop_run, shops):
+    adapted = metaprox.load(shop_run).adapt(shops[:1].assign(week="03/04/2024"))
+    for week in ("10/04/2024", "03/11/2024", "04/03/2024"):
+        assert len(adapted.predict(shops[:1].assign(week=week))) == 1
+    with pytest.raises(MetaProxError, match="not later than"):
+        adapted.predict(shops[:1].assign(week="02/03/2024"))
+
+
+def test_a_parquet_name_gets_parquet(shop_run, shops, tmp_path):
+    frame = metaprox.load(shop_run).adapt().predict_frame(shops)
+    write_predictions(frame, tmp_path / "out.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet"), frame)
 
 
 def test_two_numbers_are_classes_however_they_are_spelt(shops, fit_table):

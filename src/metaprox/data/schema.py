@@ -62,6 +62,7 @@ class Column:
             return values
         codes, texts = sheet.categories(self.name, required)
         places = {name_key(level): place for place, level in enumerate(self.levels)}
+        places = {digit: places[word] for word, digit in (("false", "0"), ("true", "1")) if word in places} | places
         values = np.array([places.get(name_key(text), UNKNOWN) for text in texts], dtype=np.float64)[codes]
         if (unknown := values == UNKNOWN).any():
             if required:
@@ -81,8 +82,8 @@ class Schema:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Schema:
-        columns = {"features": [Column(**column) for column in saved["features"]], "target": Column(**saved["target"])}
-        return cls(**saved | columns)
+        features = [Column(**column) for column in saved["features"]]
+        return cls(features, Column(**saved["target"]), saved["task"], saved["time"])
 
     @property
     def order(self) -> list[int]:

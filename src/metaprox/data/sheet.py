@@ -18,8 +18,10 @@ _NUMBER = (
     r"[-+]?(?:(?:[1-9]\d{{0,2}}(?:\{group}\d{{2,3}})*\{group}\d{{3}}|\d+)(?:\{mark}\d*)?|\{mark}\d+)(?:e[-+]?\d+)?%?"
 )
 _QUANTITY = r"[^\pL\d]*\d[^\pL]*(?:\pL{1,4})?|\pL{3}\s\d[^\pL]*"  # a number, however it is written
-_DAY_AND_MONTH = r"^(\d{1,2})([./-])(\d{1,2})[./-]\d{2}"
-_DATE = r"(?:\d{1,4}[./-]\d{1,2}[./-]\d{2,4}|.*(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*\d{4}).*"
+_FEW_CATEGORIES = 20
+_MONTH_DOT_YEAR = r"(?:0?[1-9]|1[0-2])\.(?:19|20)\d\d"
+_DAY_AND_MONTH = r"^\D*(\d{1,2})([./-])(\d{1,2})[./-]\d{2}"
+_DATE = r"(?:\d{1,4}[./-]\d{1,2}[./-]\d{2,4}|.*(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*(?:19|20)\d\d).*"
 
 
 class Sheet:
@@ -93,7 +95,10 @@ class Sheet:
             return False
         if types.is_numeric_dtype(cells) or self._fitting_marks(column):
             return True
-        return 2 * _lower(cells)[~self._readings(column)[1]].str.fullmatch(_QUANTITY).mean() > 1
+        readings, empty = self._readings(column)
+        if np.isnan(list(readings.values())).all() and cells.nunique() <= _FEW_CATEGORIES:  # such as 18-25, or 1st
+            return False
+        return 2 * _lower(cells)[~empty].str.fullmatch(_QUANTITY).mean() > 1
 
     def is_dates(self, column: str) -> bool:
         cells = self.cells(column)
@@ -118,7 +123,8 @@ class Sheet:
             text = _lower(self.cells(column))
             empty = text.isin(_NO_NUMBER).to_numpy()
             text = text.str.replace(_DECORATION, "", regex=True).str.replace("−", "-")
-            text = text.str.replace(r"^\((.+)\)$", r"-\1", regex=True)  # an accountant's negative
+            for negative in (r"^\((.+)\)$", r"^(.+)-$"):  # as accountants write them
+                text = text.str.replace(negative, r"-\1", regex=True)
             self._parsed[key] = {".": _parse(text, ".", ","), ",": _parse(text, ",", ".")}, empty
         return self._parsed[key]
 
@@ -148,28 +154,38 @@ class Sheet:
             self.refuse(column, differing, f"may hold decimals or thousands. {remedy}")
         return "."
 
-    def times(self, column: str) -> Numbers:
+    def times(self, column: str, day_first_if_unclear: bool | None = None) -> Numbers:
         """Numbers as they are, and dates as seconds since 1970."""
         cells = self.cells(column)
         if types.is_datetime64_any_dtype(cells):
             self._require_filled(column, cells.isna().to_numpy())
             return _seconds(cells)
-        if types.is_numeric_dtype(cells) or self._fitting_marks(column):
+        if types.is_numeric_dtype(cells):
             return self.numbers(column, required=True)
         codes, distinct = self.texts(column, required=True)
         text = pd.Series(distinct, dtype="str")
+        if text.str.fullmatch(_MONTH_DOT_YEAR).all():  # as numbers, 01.2024 would come before 12.2023
+            return _seconds(text, format="%m.%Y")[codes]
+        if self._fitting_marks(column):
+            return self.numbers(column, required=True)
         first, separator, second = (part for _, part in text.str.extract(_DAY_AND_MONTH).items())
         first, second = first.astype(float), second.astype(float)
         day_first, month_first = (first > 12).any(), (second > 12).any()
         if not (day_first or month_first):
             day_first = separator.eq(".").any()
         if day_first == month_first and (doubtful := (first != second) & first.notna()).any():
-            self.refuse(column, doubtful.to_numpy()[codes], "may start with the day or the month. Write YYYY-MM-DD.")
-        seconds = _seconds(text, format="ISO8601")
+            if day_first_if_unclear is None:
+                self.refuse(
+                    column, doubtful.to_numpy()[codes], "may start with the day or the month. Write YYYY-MM-DD."
+                )
+            day_first = day_first_if_unclear
+        seconds = np.fmin(_seconds(text, format="ISO8601"), _seconds(text + "-1", format="%G-W%V-%u"))
         for rows, dayfirst in (first.notna().to_numpy(), bool(day_first)), (np.isnan(seconds) & first.isna(), False):
             seconds[rows] = _seconds(text[rows], format="mixed", dayfirst=dayfirst)
         if np.isnan(seconds).any():
-            self.refuse(column, np.isnan(seconds)[codes], "is neither a date nor a number. Write YYYY-MM-DD.")
+            self.refuse(
+                column, np.isnan(seconds)[codes], "is neither a date with a year nor a number. Write YYYY-MM-DD."
+            )
         return seconds[codes]
 
 
@@ -188,4 +204,5 @@ def _parse(text: pd.Series, mark: str, group: str) -> Numbers:
 
 def _seconds(cells: pd.Series, **options: Any) -> Numbers:
     moments = pd.to_datetime(cells, utc=True, errors="coerce", **options)
-    return (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(copy=True)
+    moments = moments.where(moments.dt.year > 1)  # pandas gives the year 1 to a date without one, such as Jan-24
+    return (moments - pd.Timestamp("1970", tz="UTC")).dt.total_seconds().to_numpy(copy=True)

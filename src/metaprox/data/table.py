@@ -74,6 +74,9 @@ class Table(TaskSource):
         self._tasks = self._split(names, np.bincount(tasks))
         self.schema = schema = schema or self._learn(sheet, roles, np.isin(tasks, self._tasks["train"]))
         values, targets = schema.read(sheet), schema.target.read(sheet, required=True)
+        if schema.target.levels is None and (tasks == tasks[-1]).sum() == 1 and _ends_in_total(targets):
+            last = np.arange(len(sheet)) == len(sheet) - 1
+            sheet.refuse(self.target, last, "is the total of the rows above it. Remove the row.")
         times = sheet.times(self.time) if self.time else np.zeros(len(sheet))
         # Ties are broken by content, so that the order of the file's rows and columns changes nothing.
         content = pd.util.hash_pandas_object(pd.DataFrame(values[:, schema.order]).assign(y=targets), index=False)
@@ -113,10 +116,14 @@ class Table(TaskSource):
         return name_key(name) not in map(name_key, self.categorical) and sheet.is_numeric(name)
 
     def _learn_feature(self, sheet: Sheet, name: str, training: NDArray[np.bool_]) -> Column:
+        if pd.api.types.infer_dtype(sheet.cells(name)) in ("bytes", "mixed"):
+            raise MetaProxError(
+                f"Column {name!r} of {self.path} holds lists, records or bytes. Leave it out: --data.ignore+={name!r}."
+            )
         if name_key(name) not in map(name_key, self.categorical) and sheet.is_dates(name):
             raise MetaProxError(
-                f"Column {name!r} of {self.path} holds dates. Order the rows by it with --data.time={name!r}, or "
-                f"leave it out with --data.ignore+={name!r}."
+                f"Column {name!r} of {self.path} holds dates. Order the rows by it with --data.time={name!r}, "
+                f"leave it out with --data.ignore+={name!r}, or list it in --data.categorical."
             )
         if self._is_numeric(sheet, name):
             return Column.numeric(name, sheet.numbers(name)[training])
@@ -176,7 +183,7 @@ class Table(TaskSource):
         return self._digest
 
     def protocol(self) -> dict[str, Any]:
-        scored = int((self._room[self._tasks["test"]] >= self.shots).sum())
+        scored = min(self.test_tasks, int((self._room[self._tasks["test"]] >= self.shots).sum()))
         return {**super().protocol(), "ordered_in_time": bool(self.time), "distinct_tasks": scored}
 
     def draw(self, split: Split, indices: NDArray[np.int64], seed: int) -> Episode:
@@ -217,3 +224,8 @@ class Table(TaskSource):
             rows, available = start + np.take_along_axis(picks, np.argsort(picks >= size, 1, stable=True), 1), size
         queries = np.take_along_axis(rows, shots + np.arange(self.queries) % (available - shots), 1)
         return np.concatenate([rows[:, :shots], queries], axis=1)
+
+
+def _ends_in_total(values: NDArray[np.float64]) -> bool:
+    """As a task of its own, a spreadsheet's last row would swamp the scaling."""
+    return abs(values[-1]) > np.abs(values[:-1]).max() and bool(np.isclose(values[-1], values[:-1].sum(), rtol=1e-3))

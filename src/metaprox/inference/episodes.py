@@ -10,7 +10,8 @@ from metaprox.episode import Episode
 
 
 def episodes(source: TaskSource, split: Split, tasks: int) -> Iterator[Episode]:
-    numbers = (source.shots + source.queries) * math.prod(source.spec.input_shape)
+    spec = source.spec
+    numbers = (source.shots + source.queries) * spec.outputs * math.prod(spec.input_shape)
     batch = max(1, min(500, 2**21 // numbers))
     for start in range(0, tasks, batch):
         yield source.gather(split, source.draw(split, np.arange(start, min(start + batch, tasks)), EVALUATION_SEED))

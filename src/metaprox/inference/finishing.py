@@ -3,10 +3,9 @@
 from typing import Any
 
 from metaprox.data.source import TaskSource
-from metaprox.errors import MetaProxError
-from metaprox.inference.intervals import calibrate, coverage
+from metaprox.inference.calibration import calibrate, coverage, temperature
 from metaprox.inference.plain import plain_scores
-from metaprox.inference.saved import Saved
+from metaprox.inference.saved import Saved, unfinished
 from metaprox.methods.base import Method
 from metaprox.training.metrics import summarise
 from metaprox.training.run_folder import RunFolder
@@ -19,6 +18,8 @@ def finish(folder: RunFolder, source: TaskSource, method: Method) -> dict[str, A
     if spec.kind == "regression" and source.val_tasks:
         saved.intervals = calibrate(source, method)
         entries["coverage"] = coverage(saved.intervals, source, method, source.shots)
+    elif source.val_tasks and hasattr(source, "path"):  # a user's own classes
+        saved.temperature = temperature(source, method)
     # Pooling needs labels that mean the same in every task.
     if len(spec.input_shape) == 1 and (spec.kind == "regression" or saved.schema.target.levels):
         entries["plain"] = {
@@ -32,7 +33,5 @@ def reopen(folder: RunFolder, source: TaskSource) -> None:
     """Give a table the run's own scaling and categories."""
     if use_schema := getattr(source, "use_schema", None):
         if (saved := Saved.read(folder)) is None:
-            raise MetaProxError(
-                f"{folder.path} has no {folder.inference_file.name}. Finish the run: metaprox fit --run_dir {folder.path}"
-            )
+            raise unfinished(folder)
         use_schema(saved.schema)

@@ -92,7 +92,11 @@ class ImageInputs(Inputs):
         if isinstance(x, pd.DataFrame):
             return Sheet.of(x, name, decimal)
         if not isinstance(x, str | os.PathLike):
-            images = [x] if isinstance(x, Image.Image) else [as_array(image) for image in x]
+            shape: tuple[int, ...] = tuple(getattr(x, "shape", ()))
+            single = isinstance(x, Image.Image) or shape[2:] in ((1,), (3,), (4,))
+            if not single and len(shape) == 3 and shape[0] == self.image_format.channels == 3:
+                raise MetaProxError(f"Shape {shape} may be one colour image or three grey ones. Give a list.")
+            images = [as_array(image) for image in ([x] if single else x)]
             return Sheet.of(pd.DataFrame({"path": pd.Series(images, dtype=object)}), name)
         path, target = Path(x).expanduser(), self.schema.target.name
         if path.suffix.lower() in (".csv", ".tsv", ".parquet"):  # a list of images, by their paths from its folder

@@ -9,8 +9,8 @@ from metaprox.data.schema import Schema
 from metaprox.errors import MetaProxError
 from metaprox.inference.inputs import ImageInputs, Inputs, TableInputs
 from metaprox.inference.model import Model
-from metaprox.inference.saved import Saved
-from metaprox.inference.untrained import Untrained
+from metaprox.inference.saved import Saved, unfinished
+from metaprox.inference.untrained import Untrained, for_unequal_shots
 from metaprox.training.run_folder import RunFolder
 
 
@@ -40,16 +40,15 @@ def load(
         inputs = TableInputs(saved.schema, method.spec.input_shape)
     else:
         inputs = ImageInputs(saved.schema, saved.image_format, _frozen_features(saved))
-    return Model(method, inputs, saved.intervals, decimal)
+        method = for_unequal_shots(method)
+    return Model(method, inputs, saved.intervals, saved.temperature, decimal)
 
 
 def _from_config(folder: RunFolder, trust: list[str]) -> Saved:
     """A benchmark's run can predict before it has finished, though without intervals."""
     data = folder.config()["data"]
     if "path" in data.get("init_args", {}):
-        raise MetaProxError(
-            f"{folder.path} has no {folder.inference_file.name}. Finish the run: metaprox fit --run_dir {folder.path}"
-        )
+        raise unfinished(folder)
     require_trusted(data, trust)
     return Saved.describe(instantiate(data), folder.spec())
 

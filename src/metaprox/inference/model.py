@@ -15,8 +15,8 @@ from torch import Tensor
 from metaprox.data.sheet import Sheet
 from metaprox.errors import MetaProxError
 from metaprox.inference.batching import predict_tasks
+from metaprox.inference.calibration import Intervals
 from metaprox.inference.inputs import Inputs, TableInputs, as_array
-from metaprox.inference.intervals import Intervals
 from metaprox.methods.base import EmbeddingMethod, Method, Predictor
 
 MAX_SUPPORT = 10_000  # per task: its kernel matrix then takes 800 MB
@@ -31,6 +31,7 @@ class Model:
     method: Method
     inputs: Inputs
     intervals: Intervals | None = None
+    temperature: float = 1.0
     decimal: str | None = None
 
     @property
@@ -152,7 +153,7 @@ class Adapted:
     def outcomes(self, outputs: Tensor, half_width: Tensor | None) -> dict[str, Tensor]:
         """From the method's outputs (queries, outputs): class numbers and probabilities, or values and their bounds."""
         if self.classes is not None:
-            return {"prediction": outputs.argmax(1), "probabilities": outputs.softmax(1)}
+            return {"prediction": outputs.argmax(1), "probabilities": (outputs / self.model.temperature).softmax(1)}
         middle = outputs[:, 0].double()
         bounds = {} if half_width is None else {"lower": middle - half_width, "upper": middle + half_width}
         scale, mean = torch.tensor([self.schema.target.scale, self.schema.target.mean], dtype=torch.float64)
@@ -160,13 +161,14 @@ class Adapted:
 
     def _require_earlier_support(self, query: Sheet, task_of: NDArray[np.int64]) -> None:
         time = self.schema.time
-        if time and len(self.support) and time in query and time in self.support:
+        if not (time and len(self.support) and time in query and time in self.support):
+            return
+        for day_first in (True, False):  # no answer depends on the dates, so either reading of 01/02/2024 will do
             latest = np.full(len(self._sizes) + 1, -np.inf)
-            np.maximum.at(latest, self._task_of, self.support.times(time))
-            if (early := query.times(time) <= latest[task_of]).any():
-                query.refuse(
-                    time, early, "is not later than its task's support rows. Remove those rows, or this column."
-                )
+            np.maximum.at(latest, self._task_of, self.support.times(time, day_first))
+            if not (early := query.times(time, day_first) <= latest[task_of]).any():
+                return
+        query.refuse(time, early, "is not later than its task's support rows. Remove those rows, or this column.")
 
     def _queries(self, x: Any, tasks: Any) -> Sheet:
         return self.model.open(x, "the queries", tasks=tasks)

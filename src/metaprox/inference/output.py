@@ -10,7 +10,7 @@ _FORMULA = r"^(?![-+]?\d+(?:[.,]\d+)?$)(\s*[-=+@]|[\t\r])"  # what a spreadsheet
 
 
 def write_predictions(frame: pd.DataFrame, path: Path) -> None:
-    """As CSV in UTF-8, with an apostrophe before any text that would be taken for a formula."""
+    """As CSV in UTF-8, with an apostrophe before any text that would be taken for a formula; or as Parquet."""
 
     def inert(cells: pd.Series) -> pd.Series:
         if pd.api.types.is_numeric_dtype(cells):
@@ -19,4 +19,7 @@ def write_predictions(frame: pd.DataFrame, path: Path) -> None:
 
     header = inert(pd.Series(frame.columns)).tolist()
     with atomic_write(path) as partial:
-        frame.apply(inert).to_csv(partial, header=header, index=False, errors="surrogateescape")
+        if path.suffix.lower() == ".parquet":
+            frame.to_parquet(partial, index=False)
+        else:
+            frame.apply(inert).to_csv(partial, header=header, index=False, errors="surrogateescape")

@@ -10,7 +10,7 @@ from metaprox.data.schema import Column, Schema
 from metaprox.data.source import TaskSource
 from metaprox.episode import TaskSpec
 from metaprox.errors import MetaProxError
-from metaprox.inference.intervals import Intervals
+from metaprox.inference.calibration import Intervals
 from metaprox.training.run_folder import RunFolder, write_json
 
 
@@ -21,6 +21,7 @@ class Saved:
     frozen_backbone: str | None = None  # the pretrained network whose features are the method's inputs
     frozen_weights: str | None = None  # a digest of its weights
     intervals: Intervals | None = None
+    temperature: float = 1.0  # divides the logits
 
     @classmethod
     def describe(cls, source: TaskSource, spec: TaskSpec) -> "Saved":
@@ -50,3 +51,9 @@ class Saved:
             return cls(**saved)
         except (ValueError, KeyError, TypeError) as error:
             raise MetaProxError(f"{path} is damaged: {error!r}") from error
+
+
+def unfinished(folder: RunFolder) -> MetaProxError:
+    return MetaProxError(
+        f"{folder.path} has no {folder.inference_file.name}. Finish the run: metaprox fit --run_dir {folder.path}"
+    )

@@ -1,4 +1,4 @@
-"""MetaProx on pretrained features, with nothing learned."""
+"""MetaProx for classes of unequal sizes: on pretrained features with nothing learned, or with a run's weights."""
 
 import torch
 from torch import Tensor, nn
@@ -6,7 +6,10 @@ from torch.nn.functional import normalize
 
 from metaprox import solvers
 from metaprox.episode import TaskSpec
-from metaprox.methods.base import EmbeddingMethod, Predictor
+from metaprox.methods.base import EmbeddingMethod, Method, Predictor
+from metaprox.methods.proximal import Proximal
+from metaprox.nn.kernels import Cosine
+from metaprox.nn.priors import CentroidPrior
 
 
 class Untrained(EmbeddingMethod):
@@ -27,17 +30,46 @@ class Untrained(EmbeddingMethod):
         z = normalize(support_z, dim=-1)
         targets = self.objective.targets(support_y, outputs).to(z.dtype)
         sizes = targets.sum(1, keepdim=True)
-        prior = self.prior_weight * _fair_centroids(z.mT @ targets, sizes)
+        prior = self.prior_weight * self._centroids(support_z, targets)
         weights = prior + z.mT @ solvers.softmax_dual(z @ z.mT, z @ prior + torch.log(sizes), targets, self.lam)
         return lambda query_z: self.scale * normalize(query_z, dim=-1) @ weights
 
+    def _centroids(self, support_z: Tensor, targets: Tensor) -> Tensor:
+        sums = normalize(support_z, dim=-1).mT @ targets
+        return normalize(sums, dim=1) * _expected_lengths(support_z, targets)
 
-def _fair_centroids(sums: Tensor, sizes: Tensor) -> Tensor:
-    """From each class's sum of n unit vectors (tasks, features, classes): its direction, at length √(ρ + (1 − ρ)/n).
 
-    That is the expected length of their mean, where ρ is the mean cosine within classes. At length 1, a centroid of
-    more examples would be nearer to every query, because less of it is noise.
+class Rebalanced(Untrained):
+    """The same corrections for a trained classifier, which met only equal shots. At those it is unchanged."""
+
+    def __init__(self, trained: Proximal) -> None:
+        learned = trained.diagnostics()
+        super().__init__(trained.features, learned["prior_weight"], learned["lam"], learned["scale"])
+        self.trained, self.spec = trained, trained.spec
+
+    def embed(self, x: Tensor) -> Tensor:
+        return self.trained.embed(x)
+
+    def _centroids(self, support_z: Tensor, targets: Tensor) -> Tensor:
+        lengths = _expected_lengths(support_z, targets)
+        return normalize(support_z.mT @ targets, dim=1) * lengths / lengths.mean(2, keepdim=True)
+
+
+def for_unequal_shots(method: Method) -> Method:
+    """`Rebalanced`, where the method's base learner is the one that the corrections are for."""
+    if type(method) is not Proximal or method.transductive or method.gram_ridge:
+        return method
+    parts = method.base_loss, type(method.kernel), type(method.prior)
+    return Rebalanced(method).eval() if parts == ("cross_entropy", Cosine, CentroidPrior) else method
+
+
+def _expected_lengths(z: Tensor, targets: Tensor) -> Tensor:
+    """(tasks, 1, classes): √(ρ + (1 − ρ)/n), the expected length of the mean of a class's n unit vectors.
+
+    ρ is the mean cosine within classes. At length 1, a centroid of more examples would be nearer to every query,
+    because less of it is noise.
     """
+    sums, sizes = normalize(z, dim=-1).mT @ targets, targets.sum(1, keepdim=True)
     pairs = (sizes * (sizes - 1)).sum(2, keepdim=True).clamp(min=1)
     rho = ((sums.square().sum(1, keepdim=True) - sizes).sum(2, keepdim=True) / pairs).clamp(0, 1)
-    return normalize(sums, dim=1) * (rho + (1 - rho) / sizes).sqrt()
+    return (rho + (1 - rho) / sizes).sqrt()

@@ -1,7 +1,7 @@
 """Image networks from timm or Hugging Face, and the backbone of the `images` experiment."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -34,6 +34,14 @@ class Pretrained(nn.Module):
             ) from error
         self.mean, self.std = tuple(mean), tuple(std)
         self.eval()
+
+    def train(self, mode: bool = True) -> Self:
+        """Batch norm keeps its pretrained statistics: those of one episode's few classes would spoil the features."""
+        super().train(mode)
+        for module in self.modules():
+            if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
+                module.eval()
+        return self
 
     def forward(self, images: Tensor) -> Tensor:
         if self.from_timm:

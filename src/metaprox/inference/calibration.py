@@ -1,4 +1,4 @@
-"""Prediction intervals by split conformal calibration: a quantile of the errors on meta-validation tasks."""
+"""Calibration on meta-validation tasks: split conformal intervals for values, and a temperature for classes."""
 
 import copy
 from dataclasses import dataclass
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from metaprox.data.sale import HISTORY, WEEKS, Sale
 from metaprox.data.sine import Sine
@@ -15,6 +17,8 @@ from metaprox.methods.base import Method
 
 LEVEL = 0.9
 _SHOTS = (0, 1, 2, 3, 5, 8, 13, 20, 32)
+_TEMPERATURES = np.geomspace(1, 16, 41)  # none sharpens, which a few easy validation tasks would ask for
+_IMAGE_EPISODES = 40
 
 
 @dataclass
@@ -39,18 +43,31 @@ def coverage(intervals: Intervals, source: TaskSource, method: Method, shots: in
     return float((errors(source, method, "test", shots) <= intervals.half_width(shots)).mean())
 
 
-@torch.no_grad()
+def temperature(source: TaskSource, method: Method) -> float:
+    """The divisor of the logits that gives the validation queries the least log loss."""
+    tasks = min(source.val_tasks, _IMAGE_EPISODES) if len(source.spec.input_shape) > 1 else source.val_tasks
+    logits, labels = _answers(source, method, "val", source.shots, tasks)
+    return float(min(_TEMPERATURES, key=lambda divisor: cross_entropy(logits / divisor, labels).item()))
+
+
 def errors(source: TaskSource, method: Method, split: Split, shots: int) -> NDArray[np.float32]:
-    """The absolute error at each query of the split's episodes, given `shots` support points."""
+    values, labels = _answers(source, method, split, shots, source.val_tasks if split == "val" else source.test_tasks)
+    return (values[:, 0] - labels).abs().numpy(force=True)
+
+
+@torch.no_grad()
+def _answers(source: TaskSource, method: Method, split: Split, shots: int, tasks: int) -> tuple[Tensor, Tensor]:
+    """The outputs (queries, outputs) and the labels of all the episodes' queries, given `shots` support points."""
     source = copy.copy(source)
     source.shots = shots
     if isinstance(source, Sale):
         source.queries = min(source.queries or 1, WEEKS - HISTORY - shots)
-    device, found = next(method.parameters()).device, []
-    for episode in episodes(source, split, source.val_tasks if split == "val" else source.test_tasks):
+    device, outputs, labels = next(method.parameters()).device, [], []
+    for episode in episodes(source, split, tasks):
         support_x, support_y, query_x, query_y = episode.to(device)[:4]
-        found.append((method(support_x, support_y, query_x)[..., 0] - query_y).abs().flatten())
-    return torch.cat(found).numpy(force=True)
+        outputs.append(method(support_x, support_y, query_x).flatten(0, 1))
+        labels.append(query_y.flatten())
+    return torch.cat(outputs), torch.cat(labels)
 
 
 def _other_shots(source: TaskSource) -> list[int]:

@@ -46,7 +46,10 @@ def _adapted(args: argparse.Namespace, *sources: Path) -> Any:
         if args.out.exists() and args.out.samefile(source):
             raise MetaProxError(f"--out would overwrite {source}. Name another file.")
     from metaprox import load
+    from metaprox.training.run_folder import RunFolder
 
+    if args.run_dir and RunFolder(args.run_dir).owns(args.out):
+        raise MetaProxError(f"--out would overwrite the run's own {args.out.name}. Name another file.")
     return load(args.run_dir, backbone=args.backbone, trust=args.trust, decimal=args.decimal).adapt(args.support)
 
 

@@ -40,6 +40,7 @@ def predict(run, support, query, folder):
 def test_scores_are_in_the_targets_units_and_beat_the_plain_answers(shop_run, tmp_path):
     found = result(shop_run)
     assert 50**2 * 0.8 < found["mean"] < found["plain"]["per_task"]["mean"] < found["plain"]["pooled"]["mean"]
+    assert found["tasks"] == found["plain"]["pooled"]["tasks"] == found["protocol"]["distinct_tasks"] < 30
     assert 0.84 < found["coverage"] < 0.96
     assert pd.read_csv(shop_run / "test_scores.csv").mse.mean() == pytest.approx(found["mean"])
     assert retest(shop_run, tmp_path / "again.json")["mean"] == pytest.approx(found["mean"])
@@ -128,6 +129,8 @@ def test_a_failure_leaves_the_earlier_output(shop_run, halves, tmp_path):
         with pytest.raises(SystemExit, match=message):
             predict(shop_run, known, asked, tmp_path)
     assert (tmp_path / "out.csv").read_text() == "earlier"
+    with pytest.raises(SystemExit, match="the run's own best.pt"):
+        main(["export", f"--run_dir={shop_run}", f"--support={tmp_path / 's.csv'}", f"--out={shop_run / 'best.pt'}"])
     with pytest.raises(SystemExit, match="would overwrite"):
         main(
             ["predict", f"--run_dir={shop_run}", *(f"--{n}={tmp_path / 'q.csv'}" for n in ("support", "query", "out"))]

@@ -93,6 +93,10 @@ class TaskSource(ABC):
         """What a score is multiplied by to be in the user's units, where labels are rescaled."""
         return 1.0
 
+    def by_task(self, scores: Tensor) -> Tensor:
+        """The test episodes' scores as independent ones: averaged over each task, where episodes revisit tasks."""
+        return scores
+
     def pool_size(self, split: Split) -> int | None:
         """How many rows the split's pool has, if `draw` gives row numbers; None if it gives the inputs themselves."""
         return None

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from metaprox.data.draws import integers, uniforms
 from metaprox.data.groups import Groups, distinct
@@ -185,6 +186,10 @@ class Table(TaskSource):
     def protocol(self) -> dict[str, Any]:
         scored = min(self.test_tasks, int((self._room[self._tasks["test"]] >= self.shots).sum()))
         return {**super().protocol(), "ordered_in_time": bool(self.time), "distinct_tasks": scored}
+
+    def by_task(self, scores: Tensor) -> Tensor:
+        task = torch.arange(len(scores)) % self.protocol()["distinct_tasks"]  # evaluation takes them in turn
+        return torch.bincount(task, scores) / torch.bincount(task)
 
     def draw(self, split: Split, indices: NDArray[np.int64], seed: int) -> Episode:
         if split != "train":

@@ -23,7 +23,7 @@ def finish(folder: RunFolder, source: TaskSource, method: Method) -> dict[str, A
     # Pooling needs labels that mean the same in every task.
     if len(spec.input_shape) == 1 and (spec.kind == "regression" or saved.schema.target.levels):
         entries["plain"] = {
-            name: summarise(source.score_unit * scores) for name, scores in plain_scores(source).items()
+            name: summarise(source.score_unit * source.by_task(scores)) for name, scores in plain_scores(source).items()
         }
     saved.write(folder)
     return entries

@@ -67,7 +67,10 @@ def _agreed_name(option: str, name: str | None, layer: Config, section: str, fil
 def departures(config: Config, kind: str) -> dict[str, Any]:
     """How the method and backbone differ from those that the run's names stand for."""
     try:
-        shipped = parse(recipes.compose(config["experiment"], config["method"], kind=kind)).config
+        shipped = recipes.compose(config["experiment"], config["method"], kind=kind)
+        if config["data"]["class_path"] == shipped["data"]["class_path"]:  # a backbone may be named among its options
+            shipped["data"] = config["data"]
+        shipped = parse(shipped).config
     except MetaProxError:  # a stage of a run, or a recipe that this installation lacks
         return {}
     changed = {name: new for name, (_, new) in differences(shipped, config).items() if name.startswith(_NETWORK)}

@@ -114,7 +114,7 @@ class Session:
         """The module's score on the test episodes with its protocol, and each task's score."""
         with _trainer_errors():
             self.trainer.test(self.module, datamodule=self.data, verbose=False)
-        method, scores = self.module.method, self.module.test_scores
+        method, scores = self.module.method, self.source.by_task(self.module.test_scores)
         if not scores.isfinite().all():
             raise MetaProxError(f"The score of {int((~scores.isfinite()).sum())} test task(s) is not a number.")
         result = {

@@ -69,7 +69,7 @@ def compose(experiment: str, method: str, files: Sequence[Path] = (), kind: str 
     kind = config.pop("kind", None) or kind
     if kind is not None and kind not in sections.get("kinds", [kind]):
         raise MetaProxError(f"{method} is for {sections['kinds'][0]}, and {experiment} is {kind}.")
-    for name in ["all", kind, *config.pop("lineage")]:
+    for name in ["all", kind or "", *config.pop("lineage")]:
         config = merge(config, sections.get(name, {}))
     for file in files:
         config = merge(config, read(file))

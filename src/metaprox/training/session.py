@@ -87,12 +87,13 @@ class Session:
 
     def build_trainer(self, folder: RunFolder, recorder: Recorder | None = None) -> Trainer:
         # Under SLURM, Lightning loads any `hpc_ckpt` that it finds in its root, whichever run left it there.
-        args = self.args | {"default_root_dir": folder.path}
+        args: dict[str, Any] = self.args | {"default_root_dir": folder.path}
         callbacks = [_StopOnSigterm(), *_as_list(args["callbacks"])]
         if args["enable_progress_bar"] is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
             callbacks.append(StepBar(recorder))
+        args |= {"callbacks": callbacks, "plugins": self._plugins()}
         with _trainer_errors(ValueError, TypeError):
-            self.trainer = Trainer(**args | {"callbacks": callbacks, "plugins": self._plugins()})
+            self.trainer = Trainer(**args)
         if recorder:  # after the timer of `max_time`, so that it sees a decision to stop
             self.trainer.callbacks.append(recorder)  # type: ignore[attr-defined]
         if getattr(self.trainer.strategy, "_start_method", "popen") != "popen":
@@ -131,9 +132,10 @@ class Session:
 
 @contextmanager
 def _trainer_errors(*others: type[Exception]) -> Iterator[None]:
+    expected = (MisconfigurationException, *others)
     try:
         yield
-    except (MisconfigurationException, *others) as error:
+    except expected as error:
         raise MetaProxError(f"--trainer: {error}") from error
 
 

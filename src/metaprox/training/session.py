@@ -132,7 +132,7 @@ class Session:
 
 @contextmanager
 def _trainer_errors(*others: type[Exception]) -> Iterator[None]:
-    expected = (MisconfigurationException, *others)
+    expected: tuple[type[Exception], ...] = (MisconfigurationException, *others)
     try:
         yield
     except expected as error:

@@ -5,6 +5,15 @@ classification:
   model:
     method:
       init_args: {loss: cross_entropy, kernel: cosine, prior: centroid}
+sine_tuned:
+  model:
+    method:
+      init_args: {learn_lam: true, lam: 0.1}
+sine_uniform_noise_tuned: &tuned_for_noise
+  model:
+    method:
+      init_args: {lam: 1.0, prior: conditioned}
+sine_noisy_tuned: *tuned_for_noise
 miniimagenet: # the inductive form of the authors' centring
   model:
     method:

@@ -72,7 +72,8 @@ class Session:
             # Lightning's limits count batches on each rank, which would make a score depend on the ranks.
             if (limit := args.pop(f"limit_{split}_batches")) is not None:
                 tasks = getattr(source, f"{split}_tasks")
-                wanted = limit * source.tasks_per_step if isinstance(limit, int) else math.ceil(limit * tasks)
+                is_share = isinstance(limit, float) and limit <= 1  # the parser may hand over 2 as 2.0
+                wanted = math.ceil(limit * (tasks if is_share else source.tasks_per_step))
                 setattr(source, f"{split}_tasks", max(least, min(tasks, wanted)))
         if not source.val_tasks:
             args["limit_val_batches"] = 0

@@ -6,7 +6,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: help train reproduce test lint bench
+.PHONY: help train reproduce results test lint bench
 
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -16,6 +16,9 @@ train: $(VENV)/.ready ## Train and test: [EXP=sine] [METHOD=metaprox] [ARGS='--d
 
 reproduce: $(VENV)/.ready ## One of the paper's tables: TABLE=1..4 [SEEDS=n] [ARGS=...]
 	$(BIN)/metaprox reproduce --table $(TABLE) $(if $(SEEDS),--seeds $(SEEDS)) $(ARGS)
+
+results: $(VENV)/.ready ## Rewrite docs/results.md from the committed runs
+	$(BIN)/metaprox report results data/pretrained --out docs/results.md
 
 test: $(VENV)/.ready-dev ## Run the tests: [ARGS='-k resume']
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)

@@ -57,4 +57,4 @@ def side_by_side(
 def compare(root: Path) -> Iterator[Row]:
     if DEVICE == "cuda":
         return side_by_side(root, "conv4", list(PEERS), 50, 300, [[], ["--model.compile=true"]])
-    return side_by_side(root, "conv4", list(PEERS), 2, 8, [[], ["--trainer.precision=32-true"]])
+    return side_by_side(root, "conv4", list(PEERS), 8, 14, [[], ["--trainer.precision=32-true"]])

@@ -1,6 +1,7 @@
 """Each contender runs in a process of its own, so that none inherits another's allocator, threads or peak memory."""
 
 import multiprocessing
+import os
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -19,6 +20,7 @@ def clock() -> float:
 
 
 def _with_peak(work: Callable[..., Any], *args: Any) -> tuple[Any, str]:
+    os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)  # the preloaded Lightning set it, and it would slow a peer
     value = work(*args)
     if torch.cuda.is_initialized() and (on_device := torch.cuda.max_memory_allocated()) > 2**20:
         return value, f"{on_device / 1e9:.1f} GB on the GPU"

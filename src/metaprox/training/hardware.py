@@ -39,6 +39,8 @@ def compiling_pays(device: torch.device, steps: int) -> bool:
 def tune_process(spec: TaskSpec) -> None:
     if is_small(spec) and "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(1)
+    # Lightning sets this so that ranks can fork, which ours never do. It makes each optimiser step look for the driver.
+    os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
     if platform.libc_ver()[0] == "glibc":
         # glibc hands each freed activation back to the system, and faulting it in again costs as much as the maths.
         trim_threshold, mmap_max = -1, -4

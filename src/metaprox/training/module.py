@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import torch
 from pytorch_lightning import LightningModule
+from pytorch_lightning.utilities.exceptions import SIGTERMException
 from torch import Tensor, nn
 
 from metaprox.data.source import Split
@@ -158,6 +159,8 @@ class MetaLearner(LightningModule):
             self._evaluate("test", batch, batch_idx)
 
     def _evaluate(self, split: Split, batch: Evaluation, batch_idx: int) -> None:
+        if self.trainer.received_sigterm:  # Lightning looks only between training batches
+            raise SIGTERMException
         predictions = self._predict(split, batch.episode, measure_residual=batch_idx == 0)
         scores = self.method.objective.score(predictions, batch.episode.query_y)
         self.scores.update(batch.first_index, self.data.source.score_unit * scores.double())

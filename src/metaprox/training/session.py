@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from pytorch_lightning import Callback, Trainer
+from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import ProgressBar
 from pytorch_lightning.plugins.environments import ClusterEnvironment, SLURMEnvironment, TorchElasticEnvironment
-from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import Tensor
 
 from metaprox.building import instantiate
@@ -31,16 +31,6 @@ from metaprox.training.recorder import AtomicCheckpoints, Recorder
 from metaprox.training.run_folder import RunFolder
 
 _EPOCH_OPTIONS = ("max_epochs", "min_epochs", "limit_train_batches", "overfit_batches", "check_val_every_n_epoch")
-
-
-class _StopOnSigterm(Callback):
-    """Lightning looks for the signal only between training batches."""
-
-    def on_test_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        if trainer.received_sigterm:
-            raise SIGTERMException
-
-    on_validation_batch_end = on_test_batch_end
 
 
 class Session:
@@ -89,7 +79,7 @@ class Session:
     def build_trainer(self, folder: RunFolder, recorder: Recorder | None = None) -> Trainer:
         # Under SLURM, Lightning loads any `hpc_ckpt` that it finds in its root, whichever run left it there.
         args: dict[str, Any] = self.args | {"default_root_dir": folder.path}
-        callbacks = [_StopOnSigterm(), *_as_list(args["callbacks"])]
+        callbacks = [*_as_list(args["callbacks"])]
         if args["enable_progress_bar"] is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
             callbacks.append(StepBar(recorder))
         args |= {"callbacks": callbacks, "plugins": self._plugins()}

@@ -62,7 +62,8 @@ class EmbeddingMethod(Method):
 
     def embed(self, x: Tensor) -> Tensor:
         """(tasks, n, ...) to (tasks, n, features), in the precision of the inputs whatever autocast does."""
-        return self.backbone(x.flatten(0, 1)).to(x.dtype).unflatten(0, x.shape[:2])
+        z = self.backbone(x.flatten(0, 1))
+        return z.to(x.dtype).reshape(*x.shape[:2], z.shape[1])
 
     def head(self, support_z: Tensor, support_y: Tensor, query_z: Tensor, outputs: int) -> Tensor:
         """Predictions from embeddings."""
@@ -83,7 +84,7 @@ class EmbeddingMethod(Method):
 
     def forward(self, support_x: Tensor, support_y: Tensor, query_x: Tensor, outputs: int | None = None) -> Tensor:
         embeddings = self.embed(torch.cat([support_x, query_x], dim=1))
-        support_z, query_z = embeddings.split([support_x.shape[1], query_x.shape[1]], dim=1)
+        support_z, query_z = embeddings.split_with_sizes([support_x.shape[1], query_x.shape[1]], 1)
         return self.head(support_z, support_y, query_z, outputs or self.spec.outputs)
 
 

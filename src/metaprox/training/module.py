@@ -112,20 +112,24 @@ class MetaLearner(LightningModule):
         optimizer: Any = self.optimizers()
         data, precision, device = self.data, self.trainer.precision_plugin, self.device
         generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+        # Only DDP and loss scaling need Lightning's backward, whose hooks cost a small model a tenth of its step.
+        direct = data.stride > 1 and self.trainer.world_size == 1 and precision.precision == "32-true"
+        backward: Callable[[Tensor], None] = Tensor.backward if direct else self.manual_backward
+        rank, groups = self.global_rank, optimizer.param_groups
         # Lightning wraps this whole method in autocast, which must cover the forward passes alone.
         with torch.autocast(device.type, enabled=False):
             for step, episodes in enumerate(batch.episodes, start=self.global_step):
-                generator.manual_seed(hash((data.seed, step, self.global_rank)))
-                for group in optimizer.param_groups:
+                generator.manual_seed(hash((data.seed, step, rank)))
+                for group in groups:
                     group["lr"] = self.learning_rate(step) * group["factor"]
                 for episode in episodes:
                     episode = data.source.gather("train", episode)
                     with precision.forward_context():
                         loss = self.method.loss(episode)
-                    self.manual_backward(loss / len(episodes) if len(episodes) > 1 else loss)
+                    backward(loss / len(episodes) if len(episodes) > 1 else loss)
                     self.losses.append(loss.detach())
                 optimizer.step()
-                for group in optimizer.param_groups:
+                for group in groups:
                     for parameter in group["params"]:
                         parameter.grad = None
                 torch.clear_autocast_cache()

@@ -1,3 +1,4 @@
+# Whole-class pretraining, then meta-training. These settings are a starting point, not yet chosen on validation.
 extends: miniimagenet_resnet12
 pretrain: {steps: 24000, batch: 256, lr: 0.15, rotation: 1.0, val_check_interval: 2000}
 model:

@@ -18,15 +18,22 @@ class WholeClass(EmbeddingMethod):
         rotation: The weight of a second loss, for telling by how many quarter turns an image was rotated
             (Gidaris et al., 2019).
         label_smoothing: Of the class loss.
+        cosine_scale: If given, a logit is this times the cosine between the embedding and the class's weights
+            (Gidaris and Komodakis, 2018).
     """
 
     kinds = ("classification",)
 
     def __init__(
-        self, backbone: nn.Module, spec: TaskSpec, rotation: float = 0.0, label_smoothing: float = 0.0
+        self,
+        backbone: nn.Module,
+        spec: TaskSpec,
+        rotation: float = 0.0,
+        label_smoothing: float = 0.0,
+        cosine_scale: float | None = None,
     ) -> None:
         super().__init__(backbone, spec)
-        self.rotation, self.label_smoothing = rotation, label_smoothing
+        self.rotation, self.label_smoothing, self.cosine_scale = rotation, label_smoothing, cosine_scale
         self.classifier = nn.Linear(self.features, spec.train_classes)
         self.turn_classifier = nn.Linear(self.features, 4) if rotation else None
         self.centring = TrainingMean(self.features)
@@ -42,10 +49,15 @@ class WholeClass(EmbeddingMethod):
                 images[turn::4] = images[turn::4].rot90(turn, (2, 3))
         z = self.backbone(images).float()
         self.centring(z.detach())
-        loss = F.cross_entropy(self.classifier(z), labels, label_smoothing=self.label_smoothing)
+        loss = F.cross_entropy(self._class_logits(z), labels, label_smoothing=self.label_smoothing)
         if self.turn_classifier is None:
             return loss
         return loss + self.rotation * F.cross_entropy(self.turn_classifier(z), turns)
+
+    def _class_logits(self, z: Tensor) -> Tensor:
+        if self.cosine_scale is None:
+            return self.classifier(z)
+        return self.cosine_scale * F.linear(F.normalize(z), F.normalize(self.classifier.weight))
 
     def solve(self, support_z: Tensor, support_y: Tensor, outputs: int) -> Predictor:
         targets = self.objective.targets(support_y, outputs).to(support_z.dtype)

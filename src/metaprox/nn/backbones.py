@@ -82,15 +82,17 @@ class Conv3(_ConvNet):
 class Conv4(_ConvNet):
     """Four blocks of convolution, batch norm, ReLU and max-pool (Vinyals et al., 2016): 1,600 features at 84 pixels.
 
-    `pool` averages the last feature map down to that many cells a side.
+    `pool` averages the last feature map down to that many cells a side. Without `final_relu`, features keep their sign.
     """
 
-    def __init__(self, input_shape: tuple[int, ...], width: int = 64, pool: int | None = None) -> None:
+    def __init__(
+        self, input_shape: tuple[int, ...], width: int = 64, pool: int | None = None, final_relu: bool = True
+    ) -> None:
         layers: list[nn.Module] = []
         for inputs in (input_shape[0], width, width, width):
             # ReLU commutes with max-pooling, and after it has a quarter of the work.
             layers += [*_conv_norm(inputs, width), nn.MaxPool2d(2), nn.ReLU()]
-        super().__init__(input_shape, 16, *layers, *_pooling(pool))
+        super().__init__(input_shape, 16, *(layers if final_relu else layers[:-1]), *_pooling(pool))
 
 
 class _ResidualBlock(nn.Module):

@@ -39,8 +39,9 @@ def differences(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any
 
 
 def recipe_digest(config: dict[str, Any], fingerprint: str) -> str:
-    """Equal for runs that differ only in their seed."""
-    settings = identity(config) | {"seed_everything": None, "fingerprint": fingerprint}
+    """Equal for runs that differ only in their seed. A new option that defaults to null renames no run."""
+    everything = identity(config) | {"seed_everything": None, "fingerprint": fingerprint}
+    settings = {name: value for name, value in everything.items() if value is not None}
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
 
 

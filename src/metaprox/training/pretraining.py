@@ -18,6 +18,7 @@ class Pretraining:
         weight_decay: Of SGD.
         rotation: The weight of a second loss, for telling how far an image was turned.
         label_smoothing: Of the class loss.
+        cosine_scale: If given, logits are this times a cosine, and otherwise linear.
         val_check_interval: Steps between validations, which use the nearest centroid.
     """
 
@@ -27,13 +28,14 @@ class Pretraining:
     weight_decay: float = 5e-4
     rotation: float = 0.0
     label_smoothing: float = 0.0
+    cosine_scale: float | None = None
     val_check_interval: int = 1000
 
     def recipe(self, config: Config, shares: int) -> Config:
         """The stage's own config: the run's data, backbone and seed, in `shares` batches a step."""
         if "whole_class_batch" not in config["data"]["init_args"]:
             raise MetaProxError(f"--pretrain.steps needs classes of images, which {config['experiment']} has not.")
-        options = {"rotation": self.rotation, "label_smoothing": self.label_smoothing}
+        options = {name: getattr(self, name) for name in ("rotation", "label_smoothing", "cosine_scale")}
         stage = {
             "method": "whole_class",
             "pretrain": {"steps": 0},

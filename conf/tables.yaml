@@ -102,15 +102,15 @@ tables:
       metaoptnet_svm_cos: [62.75 ± 0.42, 78.68 ± 0.24]
       metaprox: [63.82 ± 0.23, 79.12 ± 0.18]
 
-# Limits on Sine's mean square error. No predictor beats the posterior mean (the Bayes floor; numerical integration on
-# 4,000 tasks). With the square loss and a fixed prior, none beats the best affine function of the labels (400,000 tasks).
+# Limits on Sine's mean square error, on its 2,000 default test tasks, from benchmarks/sine_limits.py. No predictor beats the
+# posterior mean (the Bayes floor). With the square loss and a fixed prior, none beats the best affine function of the labels.
 limits:
   - {protocol: {data: Sine, shots: 2, noise: none}, rows: {Bayes floor: "0"}}
   - {protocol: {data: Sine, shots: 5, noise: none}, rows: {Bayes floor: "0"}}
-  - {protocol: {data: Sine, shots: 2, noise: uniform}, rows: {Bayes floor: 0.379 ± 0.022, Affine limit: "0.402"}}
-  - {protocol: {data: Sine, shots: 5, noise: uniform}, rows: {Bayes floor: 0.122 ± 0.002, Affine limit: "0.128"}}
-  - {protocol: {data: Sine, shots: 2, noise: gaussian}, rows: {Bayes floor: 1.04 ± 0.04, Affine limit: "1.035"}}
-  - {protocol: {data: Sine, shots: 5, noise: gaussian}, rows: {Bayes floor: 0.380 ± 0.016, Affine limit: "0.414"}}
+  - {protocol: {data: Sine, shots: 2, queries: 8, noise: uniform}, rows: {Bayes floor: 0.372 ± 0.029†, Affine limit: 0.397 ± 0.030†}}
+  - {protocol: {data: Sine, shots: 5, queries: 15, noise: uniform}, rows: {Bayes floor: 0.121 ± 0.003†, Affine limit: 0.126 ± 0.003†}}
+  - {protocol: {data: Sine, shots: 2, queries: 8, noise: gaussian}, rows: {Bayes floor: 0.968 ± 0.055†, Affine limit: 1.01 ± 0.06†}}
+  - {protocol: {data: Sine, shots: 5, queries: 15, noise: gaussian}, rows: {Bayes floor: 0.363 ± 0.020†, Affine limit: 0.393 ± 0.020†}}
 
 # Accuracies (%) that other methods' authors published for benchmarks outside the paper. MAML's use statistics of the queries.
 published:

@@ -1,8 +1,12 @@
-# Whole-class pretraining, then meta-training. These settings are a starting point, not yet chosen on validation.
+# Whole-class pretraining, then meta-training.
 extends: miniimagenet_conv4
-pretrain: {steps: 24000, batch: 128, lr: 0.1, weight_decay: 1.0e-3, val_check_interval: 2000}
+pretrain: {steps: 16000, batch: 256, lr: 0.15, weight_decay: 1.0e-3, cosine_scale: 10, val_check_interval: 2000}
+data:
+  init_args: {val_tasks: 4000}
 model:
-  lr: 3.0e-3
-  backbone_lr_factor: 0.3
+  backbone:
+    init_args: {pool: 3, final_relu: false}
+  lr: 1.0e-2
+  backbone_lr_factor: 0.03
   schedule: cosine
-trainer: {max_steps: 5000, val_check_interval: 500}
+trainer: {max_steps: 1000, val_check_interval: 250}

@@ -14,14 +14,17 @@ sine_uniform_noise_tuned: &tuned_for_noise
     method:
       init_args: {lam: 1.0, prior: conditioned}
 sine_noisy_tuned: *tuned_for_noise
-miniimagenet_conv4_tuned:
+qmul_tuned:
+  model:
+    method:
+      init_args: {kernel: cosine, lam: 0.05, learn_lam: true, mirror: true}
+miniimagenet_conv4_tuned: &tuned_for_images
   data:
     init_args: {train_ways: 20, train_queries: 10, tasks_per_step: 1}
-  model: &tuned_for_images
+  model:
     method:
       init_args: {centre: training, learn_lam: true, mirror: true}
-miniimagenet_resnet12_tuned:
-  model: *tuned_for_images
+miniimagenet_resnet12_tuned: *tuned_for_images
 table: # a class means the same in every task, so the prior can know it with no support rows
   data:
     init_args: {min_shots: 0}

@@ -138,6 +138,19 @@ def test_qmul_labels_are_tilts_and_only_training_is_out_of_range(tmp_path):
     assert seen["test"] == "RichardB" and {seen["train"], seen["val"]} == {"AdamB", "CarlaB"}
 
 
+def test_qmul_augments_a_training_task_as_one_person(data_root):
+    plain, augmented = (QMUL(root=str(data_root), augment=augment) for augment in (False, True))
+    plain.prepare(), augmented.prepare()
+    episode = augmented.draw("train", np.arange(3), 0)
+    torch.testing.assert_close(episode[:4], plain.draw("train", np.arange(3), 0)[:4])
+    varies_within_a_task = (episode.jitter.std(1) > 0).all(0)
+    assert varies_within_a_task.tolist() == [False, False, True, False, False, False]  # only the mirroring
+    assert not torch.equal(
+        augmented.gather("train", episode).query_x, plain.gather("train", episode._replace(jitter=None)).query_x
+    )
+    assert augmented.draw("test", np.arange(3), 0).jitter is None
+
+
 def test_qmul_in_the_dkt_layout_names_what_is_missing(tmp_path):
     source = QMUL(root=str(write_qmul(tmp_path, layout="dkt")))
     source.prepare()

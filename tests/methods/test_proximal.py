@@ -6,10 +6,11 @@ from sklearn.neighbors import NearestCentroid
 
 from metaprox import recipes
 from metaprox.building import build_method
-from metaprox.episode import TaskSpec
+from metaprox.episode import Episode, TaskSpec
 from metaprox.errors import MetaProxError
 from metaprox.methods.protonet import ProtoNet
 from metaprox.methods.proximal import Proximal
+from metaprox.methods.whole_class import WholeClass
 from metaprox.nn.backbones import MLP, Identity
 
 REGRESSION, CLASSES = TaskSpec("regression", (4,)), TaskSpec("classification", (4,), 3)
@@ -117,9 +118,31 @@ def test_the_conditioned_prior_ignores_order_and_is_not_affine_in_the_labels():
     assert method(x[:, :0], y[:, :0], queries).isfinite().all()
 
 
-def test_mirroring_gives_an_image_and_its_mirror_image_one_embedding():
+def test_the_conditioned_prior_settles_on_the_function_that_explains_the_support():
+    prior = Proximal(Identity((4,)), REGRESSION, prior="conditioned").prior
+    z, queries = 10 * torch.randn(1, 8, 4), torch.randn(1, 5, 4)
+    offset, slope = prior.weights[:1, 17:18], prior.weights[1:, 17:18]
+    torch.testing.assert_close(prior(z, z @ slope + offset, None)(queries), queries @ slope + offset)
+
+
+def test_protonets_scale_multiplies_its_logits():
+    x, queries = torch.randn(2, 6, 4), torch.randn(2, 5, 4)
+    plain, scaled = (ProtoNet(Identity((4,)), CLASSES, scale)(x, LABELS, queries) for scale in (None, 0.25))
+    torch.testing.assert_close(scaled, plain / 4)
+
+
+def test_cosine_pretraining_ignores_the_length_of_an_embedding():
+    x, labels = torch.randn(1, 6, 4), LABELS[:1]
+    for scale in (None, 10.0):
+        method = WholeClass(Identity((4,)), TaskSpec("classification", (4,), 3, 3), cosine_scale=scale)
+        short, long = (method.loss(Episode(x[:, :0], labels[:, :0], length * x, labels)) for length in (1, 5))
+        assert torch.isclose(short, long) == (scale is not None)
+
+
+@pytest.mark.parametrize("kind", [Proximal, ProtoNet])
+def test_mirroring_gives_an_image_and_its_mirror_image_one_embedding(kind):
     spec, images = TaskSpec("classification", (1, 2, 2), 3), torch.randn(1, 3, 1, 2, 2)
-    method = Proximal(Identity(spec.input_shape), spec, mirror=True).eval()
+    method = kind(Identity(spec.input_shape), spec, mirror=True).eval()
     torch.testing.assert_close(method.embed(images), method.embed(images.flip(-1)))
 
 

@@ -66,7 +66,7 @@ def test_a_paper_table_shows_scores_published_figures_limits_and_gaps(add_run, w
     column = page.column(TABLE_1, "Sine 5-shot noisy")
     assert column["MetaProx"] == "0.200 ± 0.050† / paper: 0.13 ± 0.01"
     assert column["iMAML"] == "not run / paper: 1.02 ± 0.05"
-    assert (column["Bayes floor"], column["Affine limit"]) == ("0.122 ± 0.002", "0.128")
+    assert (column["Bayes floor"], column["Affine limit"]) == ("0.121 ± 0.003†", "0.126 ± 0.003†")
     assert page.column("Sine 5-shot noisy", "Difference from MetaProx")["MAML"].startswith("+0.400")
     assert "A single run: the interval is over test tasks" in page.text and "No cell of this table was run" in page.text
 
@@ -117,6 +117,18 @@ def test_other_recipes_are_labelled_and_never_averaged(add_run, written):
     assert differences["MetaProx, tuned"] == "+0.500 ± 0.000† / against MetaProx (lam=1)"
     assert differences["MetaOptNet-RR (fingerprint=other)"] == ""
     assert page.column(TABLE_1, "Sine 5-shot")["MetaProx, tuned"].startswith("0.600")
+
+
+def test_a_zero_prior_is_compared_with_the_recipe_that_it_changes(add_run, written):
+    def prior(name):
+        return {"model": {"method": {"init_args": {"prior": name}}}}
+
+    add_run([0.5, 0.5], changed={})
+    add_run([0.1, 0.1], experiment="sine_tuned", settings=prior("linear"), changed={})
+    add_run([0.3, 0.3], experiment="sine_tuned", settings=prior("zero"), changed={"model.method.prior": "zero"})
+    differences = written().column("Sine 5-shot", "Difference from MetaProx")
+    assert differences["MetaProx, tuned (prior=zero)"] == "+0.200 ± 0.000† / against MetaProx, tuned"
+    assert differences["MetaProx, tuned"] == "−0.400 ± 0.000†"
 
 
 def test_a_lone_changed_method_is_labelled(add_run, written):

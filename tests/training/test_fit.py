@@ -9,6 +9,7 @@ import torch
 from runs import QUICK, SINE
 
 from metaprox.cli import main
+from metaprox.training.identity import recipe_digest
 from metaprox.training.metrics import TaskScores, summarise
 from metaprox.training.run_folder import RunFolder
 from metaprox.training.selection import EarlyStopping
@@ -121,6 +122,12 @@ def test_pretraining_is_a_stage_of_the_run_that_others_can_start_from(data_root,
     assert runs.result(tmp_path / "a" / "pretrain")["steps"] == 30
     first_layers = [runs.weights(tmp_path / name)["backbone.0.weight"] for name in ("a/pretrain", "a", "b")]
     torch.testing.assert_close(first_layers[1:], first_layers[:1] * 2)
+
+
+def test_an_option_that_is_null_renames_no_run():
+    config = {"experiment": "sine", "model": {"lr": 0.1}}
+    later = [recipe_digest(config | {"model": {"lr": 0.1, "new": value}}, "data") for value in (None, 0)]
+    assert recipe_digest(config, "data") == later[0] != later[1]
 
 
 def test_help_imports_nothing_heavy():

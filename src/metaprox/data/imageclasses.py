@@ -14,7 +14,7 @@ from torch import Tensor
 from metaprox.data.cache import Pool, image_pool, joint_digest
 from metaprox.data.draws import uniforms
 from metaprox.data.groups import Groups, classification_episode, distinct
-from metaprox.data.imageformat import JITTER_DRAWS, ImageFormat
+from metaprox.data.imageformat import ImageFormat, with_jitter
 from metaprox.data.source import SPLITS, Split, TaskSource
 from metaprox.data.tasksets import TaskSetGroups
 from metaprox.episode import Episode, TaskSpec
@@ -139,11 +139,7 @@ class ImageClasses(TaskSource):
             ways, shots, queries = self._task_size(split)
             rows = groups.draw(seed, split, indices, ways, shots + queries)
             episode = classification_episode(rows, shots, seed, split, indices)
-        if split != "train" or not self.augment:
-            return episode
-        images = episode.support_x.shape[1] + episode.query_x.shape[1]
-        jitter = torch.from_numpy(uniforms(seed, "train/jitter", indices, images * JITTER_DRAWS)).float()
-        return episode._replace(jitter=jitter.unflatten(1, (images, JITTER_DRAWS)))
+        return with_jitter(episode, seed, indices) if split == "train" and self.augment else episode
 
     def pixels(self, split: Split, rows: Tensor) -> Tensor:
         """uint8 (r, h, w, c) for rows (r,) of the pool."""

@@ -12,10 +12,23 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import pad
 
+from metaprox.data.draws import uniforms
 from metaprox.data.imagefiles import read_image
+from metaprox.episode import Episode
 
 JITTER_DRAWS = 6  # top, left, flip, brightness, contrast, saturation
+_FLIP = 2
 _LUMA = (0.299, 0.587, 0.114)
+
+
+def with_jitter(episode: Episode, seed: int, indices: NDArray[np.int64], by_task: bool = False) -> Episode:
+    """Add the draws that augment these training episodes. `by_task` shifts and recolours a task's images alike."""
+    images = episode.support_x.shape[1] + episode.query_x.shape[1]
+    jitter = torch.from_numpy(uniforms(seed, "train/jitter", indices, images * JITTER_DRAWS)).float()
+    jitter = jitter.unflatten(1, (images, JITTER_DRAWS))
+    if by_task:
+        jitter = torch.where(torch.arange(JITTER_DRAWS) == _FLIP, jitter, jitter[:, :1])
+    return episode._replace(jitter=jitter)
 
 
 @cache
@@ -65,7 +78,7 @@ class ImageFormat:
             if jitter is None:
                 values = lines.float()
             else:
-                flipped = jitter[:, 2] < (0.5 if self.flip else 0)
+                flipped = jitter[:, _FLIP] < (0.5 if self.flip else 0)
                 values = self._recolour(self._move(lines, jitter[:, :2], flipped).float(), jitter[:, 3:], flipped)
             mean, std = (_constant(tuple(stat) * self.size, pixels.device) for stat in (self.mean, self.std))
             torch.addcmul(-mean / std, values, 1 / (255 * std), out=values)

@@ -14,7 +14,7 @@ from torch import Tensor
 from metaprox.data.cache import image_pool, joint_digest
 from metaprox.data.draws import integers, permutations, uniforms
 from metaprox.data.imagefiles import image_files, subfolders
-from metaprox.data.imageformat import ImageFormat
+from metaprox.data.imageformat import ImageFormat, with_jitter
 from metaprox.data.source import Split, TaskSource
 from metaprox.episode import Episode, TaskSpec
 from metaprox.errors import MetaProxError
@@ -36,6 +36,7 @@ class QMUL(TaskSource):
         out_of_range: Train only on heads turned to one side. Validation and test still use every yaw.
         train_tasks: The fixed tasks from which training episodes are drawn.
         val_people: Training people held out for validation. The paper holds out none.
+        augment: Mirror half the training images, and give each task one shift, brightness and contrast.
     """
 
     shots: int = 10
@@ -45,6 +46,7 @@ class QMUL(TaskSource):
     out_of_range: bool = False
     train_tasks: int = 2400
     val_people: int = 0
+    augment: bool = False
 
     def __post_init__(self) -> None:
         if self.queries is None:
@@ -54,7 +56,7 @@ class QMUL(TaskSource):
 
     @property
     def image_format(self) -> ImageFormat:
-        return ImageFormat(size=100, mean=(0.0,) * 3, std=(1.0,) * 3)
+        return ImageFormat(size=100, mean=(0.0,) * 3, std=(1.0,) * 3, shift=4)
 
     def prepare(self) -> None:
         if (short := self._points - len(YAWS)) > 0:
@@ -112,8 +114,12 @@ class QMUL(TaskSource):
         return len(self._pools[split].pixels)
 
     def draw(self, split: Split, indices: NDArray[np.int64], seed: int) -> Episode:
-        if split == "train":
-            indices, seed = integers(seed, "qmul/choice", indices, self.train_tasks), 0
+        if split != "train":
+            return self._tasks(split, indices, seed)
+        episode = self._tasks(split, integers(seed, "qmul/choice", indices, self.train_tasks), seed=0)
+        return with_jitter(episode, seed, indices, by_task=True) if self.augment else episode
+
+    def _tasks(self, split: Split, indices: NDArray[np.int64], seed: int) -> Episode:
         stream, points = f"qmul/{split}", len(YAWS)
         person = integers(seed, f"{stream}/person", indices, len(self._pools[split].classes))[:, None]
         amplitude, phase = 2 * uniforms(seed, f"{stream}/curve", indices, 2).T[..., None] - 1
@@ -127,7 +133,7 @@ class QMUL(TaskSource):
         return self._regression_episode(rows[:, : self._points], tilt[:, : self._points] / 3)
 
     def inputs(self, split: Split, rows: Tensor, jitter: Tensor | None = None) -> Tensor:
-        return self.image_format.inputs(self._pools[split].take(rows))
+        return self.image_format.inputs(self._pools[split].take(rows), jitter)
 
 
 def _views(folder: Path) -> list[str]:

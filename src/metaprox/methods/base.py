@@ -52,6 +52,12 @@ class Method(nn.Module, ABC):
 class EmbeddingMethod(Method):
     """A method whose backbone is the same for every task, so that evaluation can embed each input once."""
 
+    def __init__(self, backbone: nn.Module, spec: TaskSpec, mirror: bool = False) -> None:
+        super().__init__(backbone, spec)
+        if mirror and len(spec.input_shape) != 3:
+            raise MetaProxError("--model.method.mirror is for images.")
+        self.mirror = mirror
+
     @abstractmethod
     def solve(self, support_z: Tensor, support_y: Tensor, outputs: int) -> Predictor:
         """Like `adapt`, on embeddings (tasks, n, features). Called with autocast off."""
@@ -62,8 +68,10 @@ class EmbeddingMethod(Method):
 
     def embed(self, x: Tensor) -> Tensor:
         """(tasks, n, ...) to (tasks, n, features), in the precision of the inputs whatever autocast does."""
-        z = self.backbone(x.flatten(0, 1))
-        return z.to(x.dtype).reshape(*x.shape[:2], z.shape[1])
+        z = self.backbone(x.flatten(0, 1)).to(x.dtype)
+        if self.mirror and not self.training:
+            z = (z + self.backbone(x.flatten(0, 1).flip(-1))) / 2
+        return z.reshape(*x.shape[:2], z.shape[1])
 
     def head(self, support_z: Tensor, support_y: Tensor, query_z: Tensor, outputs: int) -> Tensor:
         """Predictions from embeddings."""

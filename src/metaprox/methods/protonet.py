@@ -1,17 +1,32 @@
 """Prototypical networks (Snell et al., 2017)."""
 
-import torch
-from torch import Tensor
+import math
 
+import torch
+from torch import Tensor, nn
+
+from metaprox.episode import TaskSpec
+from metaprox.errors import MetaProxError
 from metaprox.methods.base import EmbeddingMethod, Predictor
 from metaprox.nn.kernels import squared_distances
 from metaprox.nn.priors import class_centroids
 
 
 class ProtoNet(EmbeddingMethod):
-    """Nearest class centroid: the logits are minus the squared distances."""
+    """Nearest class centroid: the logits are minus the squared distances.
+
+    Args:
+        scale: If given, where a learned factor on the logits starts. A pretrained backbone's distances need one.
+        mirror: In evaluation, average the embeddings of each image and its mirror image.
+    """
 
     kinds = ("classification",)
+
+    def __init__(self, backbone: nn.Module, spec: TaskSpec, scale: float | None = None, mirror: bool = False) -> None:
+        super().__init__(backbone, spec, mirror)
+        if scale is not None and not scale > 0:
+            raise MetaProxError(f"--model.method.scale must be positive, not {scale}.")
+        self.log_scale = None if scale is None else nn.Parameter(torch.tensor(math.log(scale)))
 
     def solve(self, support_z: Tensor, support_y: Tensor, outputs: int) -> Predictor:
         targets = self.objective.targets(support_y, outputs)
@@ -21,6 +36,7 @@ class ProtoNet(EmbeddingMethod):
         # A class with no support point has no centroid. Ranking it just behind the others keeps the loss finite.
         def predict(query_z: Tensor) -> Tensor:
             distances = squared_distances(query_z, centroids)
-            return -torch.where(absent, distances.amax(-1, keepdim=True) + 1, distances)
+            logits = -torch.where(absent, distances.amax(-1, keepdim=True) + 1, distances)
+            return logits if self.log_scale is None else logits * self.log_scale.exp()
 
         return predict

@@ -58,17 +58,15 @@ class Proximal(EmbeddingMethod):
         gram_ridge: float = 0.0,
         label_smoothing: float = 0.0,
     ) -> None:
-        super().__init__(backbone, spec)
+        super().__init__(backbone, spec, mirror)
         if spec.kind == "regression" and loss != "square":
             raise MetaProxError(f"The {loss} loss is for classification, and these tasks are regression.")
-        if mirror and len(spec.input_shape) != 3:
-            raise MetaProxError("--model.method.mirror is for images.")
         if not (lam > 0 and scale > 0):
             raise MetaProxError(f"--model.method.lam and .scale must be positive, not {lam} and {scale}.")
         self.base_loss, self.gram_ridge, self.label_smoothing = loss, gram_ridge, label_smoothing
         self.kernel = _choose("kernel", kernel, KERNELS)(self.features)
         self.prior = _choose("prior", prior, PRIORS)(self.features, spec, prior_weight)
-        self.fixed_lam, self.mirror = lam, mirror
+        self.fixed_lam = lam
         self.log_lam = nn.Parameter(torch.tensor(math.log(lam))) if learn_lam else None
         self.log_scale = nn.Parameter(torch.tensor(math.log(scale))) if spec.kind == "classification" else None
         self.centring = TrainingMean(self.features) if centre == "training" else None
@@ -80,8 +78,6 @@ class Proximal(EmbeddingMethod):
 
     def embed(self, x: Tensor) -> Tensor:
         z = super().embed(x)
-        if self.mirror and not self.training:
-            z = (z + super().embed(x.flip(-1))) / 2
         return z if self.centring is None else self.centring(z)
 
     def solve(self, support_z: Tensor, support_y: Tensor, outputs: int) -> Predictor:

@@ -55,23 +55,24 @@ class LinearPrior(Prior):
 
 
 class ConditionedPrior(Prior):
-    """f_θ(z) = θ(S)ᵀz + b(S), where a small network reads θ and b off the support set S (Zaheer et al., 2017).
+    """f_θ = Σ_j p_j f_j over learned linear functions f_j, with p_j ∝ π_j exp(−β × f_j's square error on the support).
 
     With a fixed prior and the square loss, predictions are affine in the support labels. This lifts that limit.
     """
 
-    def __init__(self, features: int, spec: TaskSpec, weight: float, width: int = 64) -> None:
+    def __init__(self, features: int, spec: TaskSpec, weight: float, functions: int = 128) -> None:
         super().__init__(features, spec, weight)
-        self.encode = nn.Sequential(
-            nn.Linear(features + spec.outputs, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()
-        )
-        self.decode = nn.Sequential(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, (features + 1) * spec.outputs))
+        self.weights = nn.Parameter(torch.randn(features + 1, functions * spec.outputs) * (3 / features) ** 0.5)
+        self.log_shares = nn.Parameter(torch.zeros(functions))
+        self.log_sharpness = nn.Parameter(torch.tensor(-1.0))
 
     def forward(self, support_z: Tensor, targets: Tensor, kernel: nn.Module) -> Function:
         self._require_trained_ways(targets)
-        summary = self.encode(torch.cat([support_z, targets], dim=-1)).sum(1) / max(support_z.shape[1], 1)
-        weights = self.decode(summary).unflatten(1, (-1, self.outputs))
-        return lambda z: torch.baddbmm(weights[:, :1], z, weights[:, 1:])
+        values = (support_z @ self.weights[1:] + self.weights[0]).unflatten(-1, (self.outputs, -1))
+        errors = (values - targets[..., None]).square().sum((1, 2))
+        shares = (self.log_shares - self.log_sharpness.exp() * errors).softmax(-1)  # (tasks, functions)
+        mixed = (shares @ self.weights.view(-1, shares.shape[1]).T).unflatten(1, (-1, self.outputs))
+        return lambda z: torch.baddbmm(mixed[:, :1], z, mixed[:, 1:])
 
 
 class CentroidPrior(Prior):

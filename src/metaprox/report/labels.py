@@ -8,7 +8,7 @@ from typing import Any
 from metaprox import recipes
 from metaprox.errors import MetaProxError
 from metaprox.report.runs import Group
-from metaprox.training.identity import flatten, identity
+from metaprox.training.identity import NETWORK, flatten, identity
 
 Settings = dict[str, Any]
 
@@ -28,8 +28,10 @@ def label_groups(sections: Sequence[Sequence[Group]]) -> tuple[dict[Group, str],
             seen[group.method, group.tuned, name].add(_text(settings[group][name]))
 
     def is_changed(group: Group, name: str) -> bool:
-        if name in group.result.get("changed", {}):
-            return True
+        if name == "init_from":
+            return bool(settings[group][name])
+        if "changed" in group.result and name.startswith(NETWORK):
+            return name.removesuffix(".class_path") in group.result["changed"]
         if name in shipped[group]:
             return shipped[group][name] != settings[group][name] and "${" not in str(shipped[group][name])
         return len(seen[group.method, group.tuned, name]) > 1
@@ -75,6 +77,8 @@ def _shipped(group: Group) -> Settings:
 
 
 def _part(name: str, value: Any) -> str:
+    if name == "init_from":
+        return "warm start"
     if name.endswith(".class_path"):
         name, value = name.removesuffix(".class_path"), str(value).rpartition(".")[2]
     for prefix in "model.method.", "model.", "trainer.":

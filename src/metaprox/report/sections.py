@@ -33,9 +33,15 @@ class Section:
             return other.tuned != group.tuned, label != self.labels[group], label.count("="), -len(other.runs)
 
         candidates = [other for other in self.groups if other.method == "metaprox" and other.protocol == group.protocol]
-        if group.method == "metaprox":  # its variants are compared with its plainest form
+        if group.method == "metaprox":  # a variant is compared with the row that it changes least, else the plainest
+            simpler = [other for other in candidates if self._changes(other) < self._changes(group)]
+            if simpler:
+                return max(simpler, key=lambda other: (len(self._changes(other)), other.tuned))
             candidates = sorted(candidates, key=lambda other: (other.tuned, *distance(other)[2:]))[:1]
         return min((other for other in candidates if other is not group), key=distance, default=None)
+
+    def _changes(self, group: Group) -> set[str]:
+        return {*self.labels[group].split(", "), "tuned" if group.tuned else ""} - {""}
 
 
 def arrange(groups: Sequence[Group]) -> tuple[dict[int, list[Section]], list[Section]]:

@@ -12,6 +12,7 @@ PLAIN_TRAINER_OPTIONS = (
     *("limit_val_batches", "limit_test_batches"),
 )
 SECTIONS = ("experiment", "method", "seed_everything", "model", "data", "early_stopping", "pretrain", "init_from")
+NETWORK = ("model.method.", "model.backbone.")
 _LOCATIONS = ("data.root", "data.path", "data.workers", "model.compile")  # the fingerprint stands for the data
 
 

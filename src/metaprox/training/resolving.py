@@ -10,12 +10,10 @@ from metaprox import recipes
 from metaprox.building import Config, build_method, instantiate
 from metaprox.data.source import TaskSource
 from metaprox.errors import MetaProxError
-from metaprox.training.identity import differences, recipe_digest
+from metaprox.training.identity import NETWORK, differences, recipe_digest
 from metaprox.training.options import Options, parse, saved_recipe
 from metaprox.training.run_folder import RunFolder
 from metaprox.training.warm_start import start_digest
-
-_NETWORK = ("model.method.", "model.backbone.")
 
 
 def open_source(config: Config) -> TaskSource:
@@ -73,7 +71,7 @@ def departures(config: Config, kind: str) -> dict[str, Any]:
         shipped = parse(shipped).config
     except MetaProxError:  # a stage of a run, or a recipe that this installation lacks
         return {}
-    changed = {name: new for name, (_, new) in differences(shipped, config).items() if name.startswith(_NETWORK)}
+    changed = {name: new for name, (_, new) in differences(shipped, config).items() if name.startswith(NETWORK)}
     return {name.removesuffix(".class_path"): value for name, value in changed.items()}
 
 
@@ -82,7 +80,7 @@ def resolve_test(folder: RunFolder, overrides: Sequence[str], trust: Sequence[st
     options, saved = parse(saved_recipe(folder, trust), overrides, interpolate=False), folder.config()
     options.config["seed_everything"] = saved["seed_everything"]  # test episodes do not depend on it
     names = [name for name in differences(saved, options.config) if not name.startswith(("data.", "trainer."))]
-    if idle := [name for name in names if not name.startswith(_NETWORK)]:
+    if idle := [name for name in names if not name.startswith(NETWORK)]:
         raise MetaProxError(f"--{idle[0]} is decided in training, and cannot change a test. Use `metaprox fit`.")
     if names:
         before, after = (_fresh_weights(config, folder) for config in (saved, options.config))

@@ -6,7 +6,7 @@ data:
 model:
   backbone:
     init_args: {pool: 3, final_relu: false}
-  lr: 1.0e-2
-  backbone_lr_factor: 0.03
+  lr: 3.0e-2
+  backbone_lr_factor: 0.003
   schedule: cosine
-trainer: {max_steps: 1000, val_check_interval: 250}
+trainer: {max_steps: 200, val_check_interval: 100}

@@ -10,3 +10,12 @@ all:
 miniimagenet:
   data:
     init_args: {train_shots: 15, train_queries: 6}
+miniimagenet_conv4_tuned:
+  data:
+    init_args: {train_shots: null, train_queries: 10} # four 5-way tasks: as many images as a 20-way one, and smaller QPs
+  model:
+    method:
+      init_args: {scale: 50, learn_lam: true, mirror: true}
+    optimizer: adam
+    lr: 3.0e-2
+    weight_decay: 0.0

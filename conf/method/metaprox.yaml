@@ -18,13 +18,17 @@ qmul_tuned:
   model:
     method:
       init_args: {kernel: cosine, lam: 0.05, learn_lam: true, mirror: true}
-miniimagenet_conv4_tuned: &tuned_for_images
-  data:
+miniimagenet_conv4_tuned:
+  data: &more_ways
     init_args: {train_ways: 20, train_queries: 10, tasks_per_step: 1}
   model:
     method:
+      init_args: {prior: recall, prior_weight: 3, scale: 3, learn_lam: true, mirror: true}
+miniimagenet_resnet12_tuned:
+  data: *more_ways
+  model:
+    method:
       init_args: {centre: training, learn_lam: true, mirror: true}
-miniimagenet_resnet12_tuned: *tuned_for_images
 table: # a class means the same in every task, so the prior can know it with no support rows
   data:
     init_args: {min_shots: 0}

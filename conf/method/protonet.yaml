@@ -2,3 +2,9 @@ kinds: [classification]
 all:
   model:
     method: {class_path: metaprox.methods.protonet.ProtoNet}
+miniimagenet_conv4_tuned:
+  data:
+    init_args: {train_ways: 20, train_queries: 10, tasks_per_step: 1}
+  model:
+    method:
+      init_args: {scale: 0.5, mirror: true}

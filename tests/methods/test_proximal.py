@@ -125,6 +125,15 @@ def test_the_conditioned_prior_settles_on_the_function_that_explains_the_support
     torch.testing.assert_close(prior(z, z @ slope + offset, None)(queries), queries @ slope + offset)
 
 
+def test_the_recall_prior_adds_the_nearest_training_class_as_one_and_a_half_examples():
+    prior = Proximal(Identity((4,)), TaskSpec("classification", (4,), 3, 2), prior="recall").prior
+    prior.classes.copy_(torch.tensor([[3.0, 0, 0, 0], [-5, 0, 0, 0]]))
+    z = torch.tensor([[[8.0, 6, 0, 0], [-4, 0, 3, 0], [-4, 0, 3, 0]]])
+    centroids = prior.centroids(z, F.one_hot(torch.tensor([[0, 1, 1]]), 3).float())
+    expected = [[0.8 + 1.5, 0.6, 0, 0], [-0.8 - 0.75, 0, 0.6, 0], [0, 0, 0, 0]]  # the last class is absent
+    torch.testing.assert_close(centroids[0], torch.tensor(expected))
+
+
 def test_protonets_scale_multiplies_its_logits():
     x, queries = torch.randn(2, 6, 4), torch.randn(2, 5, 4)
     plain, scaled = (ProtoNet(Identity((4,)), CLASSES, scale)(x, LABELS, queries) for scale in (None, 0.25))

@@ -124,6 +124,18 @@ def test_pretraining_is_a_stage_of_the_run_that_others_can_start_from(data_root,
     torch.testing.assert_close(first_layers[1:], first_layers[:1] * 2)
 
 
+def test_the_recall_prior_gets_the_pretrained_classes_or_refuses(data_root, tmp_path):
+    small = ["--experiment=omniglot", f"--data.root={data_root}", "--model.backbone.width=4", *QUICK]
+    small += ["--trainer.max_steps=1", "--data.val_tasks=2", "--data.test_tasks=2", "--model.method.prior=recall"]
+    runs.fit(tmp_path / "a", *small, "--pretrain.steps=2", "--pretrain.batch=8")
+    runs.fit(tmp_path / "b", *small, "--model.method.lam=2", f"--init_from={tmp_path / 'a'}")
+    classes = runs.weights(tmp_path / "a/pretrain")["classifier.weight"]
+    assert all(torch.equal(runs.weights(tmp_path / name)["prior.classes"], classes) for name in "ab")
+    with pytest.raises(SystemExit, match="needs whole-class pretraining"):
+        runs.fit(tmp_path / "c", *small)
+    assert not (tmp_path / "c").exists()
+
+
 def test_an_option_that_is_null_renames_no_run():
     config = {"experiment": "sine", "model": {"lr": 0.1}}
     later = [recipe_digest(config | {"model": {"lr": 0.1, "new": value}}, "data") for value in (None, 0)]

@@ -1,5 +1,7 @@
 """MetaProx for classes of unequal sizes: on pretrained features with nothing learned, or with a run's weights."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
@@ -9,7 +11,7 @@ from metaprox.episode import TaskSpec
 from metaprox.methods.base import EmbeddingMethod, Method, Predictor
 from metaprox.methods.proximal import Proximal
 from metaprox.nn.kernels import Cosine
-from metaprox.nn.priors import CentroidPrior
+from metaprox.nn.priors import CentroidPrior, RecallPrior
 
 
 class Untrained(EmbeddingMethod):
@@ -52,15 +54,16 @@ class Rebalanced(Untrained):
 
     def _centroids(self, support_z: Tensor, targets: Tensor) -> Tensor:
         lengths = _expected_lengths(support_z, targets)
-        return normalize(support_z.mT @ targets, dim=1) * lengths / lengths.mean(2, keepdim=True)
+        centroids = cast(CentroidPrior, self.trained.prior).centroids(support_z, targets)
+        return normalize(centroids.mT, dim=1) * lengths / lengths.mean(2, keepdim=True)
 
 
 def for_unequal_shots(method: Method) -> Method:
     """`Rebalanced`, where the method's base learner is the one that the corrections are for."""
     if type(method) is not Proximal or method.transductive or method.gram_ridge:
         return method
-    parts = method.base_loss, type(method.kernel), type(method.prior)
-    return Rebalanced(method).eval() if parts == ("cross_entropy", Cosine, CentroidPrior) else method
+    suits = (method.base_loss, type(method.kernel)) == ("cross_entropy", Cosine)
+    return Rebalanced(method).eval() if suits and type(method.prior) in (CentroidPrior, RecallPrior) else method
 
 
 def _expected_lengths(z: Tensor, targets: Tensor) -> Tensor:

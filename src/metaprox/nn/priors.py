@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 from metaprox.episode import TaskSpec
 from metaprox.errors import MetaProxError
@@ -84,9 +85,34 @@ class CentroidPrior(Prior):
             raise MetaProxError("A prior over class centroids needs classes. Use --model.method.prior=linear.")
         self.weight = nn.Parameter(torch.tensor(float(weight)))
 
+    def centroids(self, support_z: Tensor, targets: Tensor) -> Tensor:
+        return class_centroids(support_z, targets)
+
     def forward(self, support_z: Tensor, targets: Tensor, kernel: nn.Module) -> Function:
-        centroids = class_centroids(support_z, targets)
+        centroids = self.centroids(support_z, targets)
         return lambda z: self.weight * kernel(z, centroids)
+
+
+class RecallPrior(CentroidPrior):
+    """The centroid prior, with each centroid drawn towards the training classes that it resembles.
+
+    What is recalled counts as `_WORTH` more examples, so it fades as the shots grow. `classes` comes from whole-class
+    pretraining. Gidaris and Komodakis (2018) learn a similar attention.
+    """
+
+    # Both were chosen on mini-ImageNet's validation classes.
+    _SHARPNESS, _WORTH = 10.0, 1.5
+    classes: Tensor
+
+    def __init__(self, features: int, spec: TaskSpec, weight: float) -> None:
+        super().__init__(features, spec, weight)
+        self.register_buffer("classes", torch.zeros(spec.train_classes, features))
+
+    def centroids(self, support_z: Tensor, targets: Tensor) -> Tensor:
+        own, known = normalize(class_centroids(support_z, targets), dim=-1), normalize(self.classes, dim=-1)
+        recalled = (self._SHARPNESS * own @ known.T).softmax(-1) @ known
+        shots = targets.sum(1)[..., None]
+        return own + recalled * (shots > 0) * self._WORTH / shots.clamp(min=1)
 
 
 class CentroidMatrixPrior(CentroidPrior):
@@ -107,6 +133,7 @@ PRIORS: dict[str, type[Prior]] = {
     "linear": LinearPrior,
     "conditioned": ConditionedPrior,
     "centroid": CentroidPrior,
+    "recall": RecallPrior,
     "centroid_matrix": CentroidMatrixPrior,
 }
 """The values of `--model.method.prior`."""

@@ -27,7 +27,7 @@ from metaprox.training.run_folder import RunFolder, write_json
 from metaprox.training.selection import EarlyStopping
 from metaprox.training.session import Session
 from metaprox.training.tensor_files import load_tensors
-from metaprox.training.warm_start import load_start, start_digest
+from metaprox.training.warm_start import load_start, load_training_classes, start_digest
 
 _LIBRARIES = ("metaprox", "torch", "pytorch-lightning", "torchmetrics", "numpy", "pillow", "learn2learn", "qpth")
 
@@ -80,6 +80,8 @@ def _fit(options: Options, source: TaskSource, folder: RunFolder) -> RunFolder:
     start = RunFolder(config["init_from"]) if config["init_from"] else None
     if start and not folder.last_file.exists():
         load_start(session.module.method, config, start)
+    if not (start or stage):
+        load_training_classes(session.module.method, weights={})  # refuses before a folder is made
     with ExitStack() as stack:
         if trainer.is_global_zero:
             stack.enter_context(folder.locked())

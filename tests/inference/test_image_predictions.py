@@ -54,9 +54,12 @@ def test_no_training_gives_the_same_answers_from_every_form(photos, backbone, tm
     assert_exports(adapted, paths[::9], 24, tmp_path / "model.onnx")
 
 
-def trained():
-    spec = TaskSpec("classification", (384,), 2)
-    return Proximal(torch.nn.Identity(), spec, "cross_entropy", "cosine", "centroid", 0.7, prior_weight=9, scale=2)
+def trained(prior="centroid"):
+    spec = TaskSpec("classification", (384,), 2, train_classes=6)
+    method = Proximal(torch.nn.Identity(), spec, "cross_entropy", "cosine", prior, 0.7, prior_weight=9, scale=2)
+    for classes in method.prior.buffers():
+        classes.normal_(0.5, generator=torch.Generator().manual_seed(1))
+    return method
 
 
 @pytest.mark.parametrize("method", [Untrained(384), for_unequal_shots(trained())], ids=["untrained", "trained"])
@@ -68,9 +71,12 @@ def test_a_class_gains_little_by_having_more_examples(method):
     assert probabilities[..., 1].mean() == pytest.approx(0.5, abs=0.1)
 
 
-def test_the_corrections_change_nothing_at_equal_shots():
+@pytest.mark.parametrize("prior", ["centroid", "recall"])
+def test_the_corrections_change_nothing_at_equal_shots(prior):
     z, labels = torch.randn(4, 20, 384, generator=torch.Generator().manual_seed(0)), torch.arange(9).expand(4, -1) % 3
-    before, after = (method(z[:, :9], labels, z[:, 9:], 3) for method in (trained(), for_unequal_shots(trained())))
+    before, after = (
+        method(z[:, :9], labels, z[:, 9:], 3) for method in (trained(prior), for_unequal_shots(trained(prior)))
+    )
     torch.testing.assert_close(after, before, atol=1e-4, rtol=0)
 
 

@@ -131,6 +131,13 @@ def test_a_zero_prior_is_compared_with_the_recipe_that_it_changes(add_run, writt
     assert differences["MetaProx, tuned"] == "−0.400 ± 0.000†"
 
 
+def test_pretraining_and_warm_starts_are_shown(add_run, written):
+    add_run([1, 2], settings={"pretrain": {"steps": 5000}}), add_run([1, 2], "maml", settings={"init_from": "other"})
+    steps = {name.partition(" ")[0]: (name, text) for name, text in written().column("Sine 5-shot", "Steps").items()}
+    assert steps["MetaProx"][1] == "100 / after 5,000 of pretraining"
+    assert steps["MAML"] == ("MAML (warm start)", "100 / after a warm start")
+
+
 def test_a_lone_changed_method_is_labelled(add_run, written):
     add_run([1, 2], settings={"model": {"method": {"lam": 100}}}, changed={"model.method.lam": 100})
     assert "lam=100" in written().text

@@ -28,8 +28,8 @@ def label_groups(sections: Sequence[Sequence[Group]]) -> tuple[dict[Group, str],
             seen[group.method, group.tuned, name].add(_text(settings[group][name]))
 
     def is_changed(group: Group, name: str) -> bool:
-        if name == "init_from":
-            return bool(settings[group][name])
+        if name == "init_from":  # where it stands in for the recipe's pretraining, it shows beside the steps
+            return bool(settings[group][name]) and not settings[group].get("pretrain.steps")
         if "changed" in group.result and name.startswith(NETWORK):
             return name.removesuffix(".class_path") in group.result["changed"]
         if name in shipped[group]:

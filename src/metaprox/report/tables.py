@@ -77,7 +77,7 @@ def section_table(section: Section, source: str = "Published") -> Table:
             Cell(section.published.get(group.method, "")),
             _difference_cell(group, section),
             Cell(str(len(group.runs))),
-            Cell("–".join(f"{steps:,}" for steps in sorted({pick(group.values("steps")) for pick in (min, max)}))),
+            _steps_cell(group),
             Cell(_duration(mean(group.values("train_seconds")))),
             Cell("; ".join(sorted(set(group.values("hardware"))))),
         ]
@@ -117,6 +117,14 @@ def _score_cell(group: Group, section: Section, aside: str = "") -> Cell:
     estimate, metric = score(group), group.result["metric"]
     best = (max if metric == "accuracy" else min)(score(other).mean for other in section.groups)
     return Cell(format_estimate(estimate, metric), aside, best=len(section.groups) > 1 and estimate.mean == best)
+
+
+def _steps_cell(group: Group) -> Cell:
+    steps = "–".join(f"{steps:,}" for steps in sorted({pick(group.values("steps")) for pick in (min, max)}))
+    if group.config.get("init_from"):
+        return Cell(steps, "after a warm start")
+    pretraining = group.config.get("pretrain", {}).get("steps")
+    return Cell(steps, f"after {pretraining:,} of pretraining" if pretraining else "")
 
 
 def _difference_cell(group: Group, section: Section) -> Cell:

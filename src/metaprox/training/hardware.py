@@ -4,6 +4,8 @@ import ctypes
 import os
 import platform
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -29,6 +31,17 @@ def choose_precision(spec: TaskSpec, accelerator: object) -> str:
     else:
         native = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
     return "bf16-mixed" if native and spec.kind == "classification" and not is_small(spec) else "32-true"
+
+
+@contextmanager
+def true_float32(device: torch.device) -> Iterator[None]:
+    """Without autocast, and without the TF32 that cuDNN uses for float32 convolutions by default."""
+    allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        with torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = allowed
 
 
 def compiling_pays(device: torch.device, steps: int) -> bool:

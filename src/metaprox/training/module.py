@@ -159,7 +159,7 @@ class MetaLearner(LightningModule):
         self._evaluate("val", batch, batch_idx)
 
     def test_step(self, batch: Evaluation, batch_idx: int) -> None:
-        with torch.autocast(self.device.type, enabled=False):  # so that the score is the same on any hardware
+        with hardware.true_float32(self.device):  # so that the score is the same on any hardware
             self._evaluate("test", batch, batch_idx)
 
     def _evaluate(self, split: Split, batch: Evaluation, batch_idx: int) -> None:

@@ -98,6 +98,7 @@ def test_every_method_trains_on_two_ranks(omniglot, tmp_path):
 
 def test_a_test_score_is_the_same_for_any_ranks_and_workers(omniglot, tmp_path):
     arguments = [*omniglot, "--model.backbone.width=4", "--data.test_tasks=601", "--pretrain.steps=2"]
+    arguments += ["--pretrain.cosine_scale=10"]
     fit = ["fit", f"--run_dir={tmp_path / 'run'}", *arguments]
     on_two_ranks([fit, ["test", fit[1], f"--out={tmp_path / 'two.json'}", "--data.workers=2"]], tmp_path)
     results = [runs.result(tmp_path / "run"), json.loads((tmp_path / "two.json").read_text())]

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from metaprox.episode import Episode, TaskSpec
+from metaprox.errors import MetaProxError
 from metaprox.methods.base import EmbeddingMethod, Predictor
 from metaprox.nn.centring import TrainingMean
 from metaprox.nn.kernels import Cosine
@@ -33,8 +34,11 @@ class WholeClass(EmbeddingMethod):
         cosine_scale: float | None = None,
     ) -> None:
         super().__init__(backbone, spec)
+        if cosine_scale is not None and not cosine_scale > 0:
+            raise MetaProxError(f"--pretrain.cosine_scale must be positive, not {cosine_scale}.")
         self.rotation, self.label_smoothing, self.cosine_scale = rotation, label_smoothing, cosine_scale
         self.classifier = nn.Linear(self.features, spec.train_classes)
+        self.classifier.bias.requires_grad_(cosine_scale is None)  # DDP refuses a parameter that gets no gradient
         self.turn_classifier = nn.Linear(self.features, 4) if rotation else None
         self.centring = TrainingMean(self.features)
         self.kernel = Cosine()

@@ -30,8 +30,13 @@ def label_groups(sections: Sequence[Sequence[Group]]) -> tuple[dict[Group, str],
     def is_changed(group: Group, name: str) -> bool:
         if name == "init_from":  # where it stands in for the recipe's pretraining, it shows beside the steps
             return bool(settings[group][name]) and not settings[group].get("pretrain.steps")
-        if "changed" in group.result and name.startswith(NETWORK):
-            return name.removesuffix(".class_path") in group.result["changed"]
+        if name.startswith("pretrain.") and settings[group]["init_from"]:
+            return False
+        if name.startswith(NETWORK) and (changed := group.result.get("changed")) is not None:
+            if name.removesuffix(".class_path") in changed:
+                return True
+            if ".".join(name.split(".")[:2]) not in changed:  # the record leaves out the options of a swapped class
+                return False
         if name in shipped[group]:
             return shipped[group][name] != settings[group][name] and "${" not in str(shipped[group][name])
         return len(seen[group.method, group.tuned, name]) > 1

@@ -17,6 +17,8 @@ def start_digest(config: Config) -> str:
     if not config["init_from"]:
         return ""
     start = RunFolder(config["init_from"])
+    if not start.started:
+        raise MetaProxError(f"--init_from={start.path} is not a run folder. Name one, or pass --init_from=null.")
     start.best()  # names what is missing or damaged
     return hashlib.sha256(start.best_file.read_bytes()).hexdigest()[:16]
 

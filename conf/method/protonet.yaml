@@ -7,4 +7,4 @@ miniimagenet_conv4_tuned:
     init_args: {train_ways: 20, train_queries: 10, tasks_per_step: 1}
   model:
     method:
-      init_args: {scale: 0.5, mirror: true}
+      init_args: {scale: 5, normalise: true, mirror: true}

@@ -62,7 +62,11 @@ def trained(prior="centroid"):
     return method
 
 
-@pytest.mark.parametrize("method", [Untrained(384), for_unequal_shots(trained())], ids=["untrained", "trained"])
+@pytest.mark.parametrize(
+    "method",
+    [Untrained(384), for_unequal_shots(trained()), for_unequal_shots(trained("recall"))],
+    ids=["untrained", "trained", "recall"],
+)
 def test_a_class_gains_little_by_having_more_examples(method):
     """Two classes of one distribution, with the large common component that ReLU features have."""
     z = 0.5 + torch.randn(200, 113, 384, generator=torch.Generator().manual_seed(0))

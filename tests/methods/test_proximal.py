@@ -140,6 +140,12 @@ def test_protonets_scale_multiplies_its_logits():
     torch.testing.assert_close(scaled, plain / 4)
 
 
+def test_a_normalising_protonet_ignores_lengths():
+    x, queries = torch.randn(2, 6, 4), torch.randn(2, 5, 4)
+    method = ProtoNet(Identity((4,)), CLASSES, normalise=True)
+    torch.testing.assert_close(method(x * torch.rand(2, 6, 1), LABELS, 3 * queries), method(x, LABELS, queries))
+
+
 def test_cosine_pretraining_ignores_the_length_of_an_embedding():
     x, labels = torch.randn(1, 6, 4), LABELS[:1]
     for scale in (None, 10.0):

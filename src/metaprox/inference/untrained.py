@@ -53,9 +53,9 @@ class Rebalanced(Untrained):
         return self.trained.embed(x)
 
     def _centroids(self, support_z: Tensor, targets: Tensor) -> Tensor:
-        lengths = _expected_lengths(support_z, targets)
-        centroids = cast(CentroidPrior, self.trained.prior).centroids(support_z, targets)
-        return normalize(centroids.mT, dim=1) * lengths / lengths.mean(2, keepdim=True)
+        prior = cast(CentroidPrior, self.trained.prior)
+        lengths = _expected_lengths(support_z, targets, prior.extra_shots)
+        return normalize(prior.centroids(support_z, targets).mT, dim=1) * lengths / lengths.mean(2, keepdim=True)
 
 
 def for_unequal_shots(method: Method) -> Method:
@@ -66,7 +66,7 @@ def for_unequal_shots(method: Method) -> Method:
     return Rebalanced(method).eval() if suits and type(method.prior) in (CentroidPrior, RecallPrior) else method
 
 
-def _expected_lengths(z: Tensor, targets: Tensor) -> Tensor:
+def _expected_lengths(z: Tensor, targets: Tensor, extra_shots: float = 0.0) -> Tensor:
     """(tasks, 1, classes): √(ρ + (1 − ρ)/n), the expected length of the mean of a class's n unit vectors.
 
     ρ is the mean cosine within classes. At length 1, a centroid of more examples would be nearer to every query,
@@ -75,4 +75,4 @@ def _expected_lengths(z: Tensor, targets: Tensor) -> Tensor:
     sums, sizes = normalize(z, dim=-1).mT @ targets, targets.sum(1, keepdim=True)
     pairs = (sizes * (sizes - 1)).sum(2, keepdim=True).clamp(min=1)
     rho = ((sums.square().sum(1, keepdim=True) - sizes).sum(2, keepdim=True) / pairs).clamp(0, 1)
-    return (rho + (1 - rho) / sizes).sqrt()
+    return (rho + (1 - rho) / (sizes + extra_shots)).sqrt()

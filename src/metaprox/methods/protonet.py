@@ -17,16 +17,29 @@ class ProtoNet(EmbeddingMethod):
 
     Args:
         scale: If given, where a learned factor on the logits starts. A pretrained backbone's distances need one.
+        normalise: Scale each embedding to length 1, as suits a backbone that was pretrained with cosines.
         mirror: In evaluation, average the embeddings of each image and its mirror image.
     """
 
     kinds = ("classification",)
 
-    def __init__(self, backbone: nn.Module, spec: TaskSpec, scale: float | None = None, mirror: bool = False) -> None:
+    def __init__(
+        self,
+        backbone: nn.Module,
+        spec: TaskSpec,
+        scale: float | None = None,
+        normalise: bool = False,
+        mirror: bool = False,
+    ) -> None:
         super().__init__(backbone, spec, mirror)
         if scale is not None and not scale > 0:
             raise MetaProxError(f"--model.method.scale must be positive, not {scale}.")
         self.log_scale = None if scale is None else nn.Parameter(torch.tensor(math.log(scale)))
+        self.normalise = normalise
+
+    def embed(self, x: Tensor) -> Tensor:
+        z = super().embed(x)
+        return nn.functional.normalize(z, dim=-1) if self.normalise else z
 
     def solve(self, support_z: Tensor, support_y: Tensor, outputs: int) -> Predictor:
         targets = self.objective.targets(support_y, outputs)

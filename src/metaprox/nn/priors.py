@@ -79,6 +79,8 @@ class ConditionedPrior(Prior):
 class CentroidPrior(Prior):
     """f_θ(z)_c = θ k(z, centroid of class c). One weight, so it ignores class order and serves any number of ways."""
 
+    extra_shots = 0.0  # what a centroid knows beyond its own examples
+
     def __init__(self, features: int, spec: TaskSpec, weight: float) -> None:
         super().__init__(features, spec, weight)
         if spec.kind != "classification":
@@ -96,12 +98,12 @@ class CentroidPrior(Prior):
 class RecallPrior(CentroidPrior):
     """The centroid prior, with each centroid drawn towards the training classes that it resembles.
 
-    What is recalled counts as `_WORTH` more examples, so it fades as the shots grow. `classes` comes from whole-class
+    What is recalled counts as `extra_shots` more examples, so it fades as the shots grow. `classes` comes from whole-class
     pretraining. Gidaris and Komodakis (2018) learn a similar attention.
     """
 
     # Both were chosen on mini-ImageNet's validation classes.
-    _SHARPNESS, _WORTH = 10.0, 1.5
+    sharpness, extra_shots = 10.0, 1.5
     classes: Tensor
 
     def __init__(self, features: int, spec: TaskSpec, weight: float) -> None:
@@ -110,9 +112,9 @@ class RecallPrior(CentroidPrior):
 
     def centroids(self, support_z: Tensor, targets: Tensor) -> Tensor:
         own, known = normalize(class_centroids(support_z, targets), dim=-1), normalize(self.classes, dim=-1)
-        recalled = (self._SHARPNESS * own @ known.T).softmax(-1) @ known
+        recalled = (self.sharpness * own @ known.T).softmax(-1) @ known
         shots = targets.sum(1)[..., None]
-        return own + recalled * (shots > 0) * self._WORTH / shots.clamp(min=1)
+        return own + recalled * (shots > 0) * self.extra_shots / shots.clamp(min=1)
 
 
 class CentroidMatrixPrior(CentroidPrior):

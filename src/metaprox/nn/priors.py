@@ -98,8 +98,8 @@ class CentroidPrior(Prior):
 class RecallPrior(CentroidPrior):
     """The centroid prior, with each centroid drawn towards the training classes that it resembles.
 
-    What is recalled counts as `extra_shots` more examples, so it fades as the shots grow. `classes` comes from whole-class
-    pretraining. Gidaris and Komodakis (2018) learn a similar attention.
+    What is recalled counts as `extra_shots` more examples, so it fades as the shots grow. `classes` comes from
+    whole-class pretraining. Gidaris and Komodakis (2018) learn a similar attention.
     """
 
     # Both were chosen on mini-ImageNet's validation classes.

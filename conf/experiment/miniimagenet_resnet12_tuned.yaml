@@ -1,4 +1,4 @@
-# Whole-class pretraining, then a short meta-training that barely moves the backbone.
+# Whole-class pretraining, then a short meta-training that barely moves the backbone. Run once, and not yet tuned.
 extends: miniimagenet_resnet12
 pretrain: {steps: 13000, batch: 256, lr: 0.15, weight_decay: 1.0e-3, rotation: 1.0, val_check_interval: 3000}
 data:

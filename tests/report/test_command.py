@@ -138,6 +138,11 @@ def test_pretraining_and_warm_starts_are_shown(add_run, written):
     assert steps["MAML"] == ("MAML (warm start)", "100 / after a warm start")
 
 
+def test_a_run_with_a_time_limit_is_labelled(add_run, written):
+    add_run([1, 2], settings={"trainer": {"max_time": "00:00:15:00"}}), add_run([1, 2], "maml")
+    assert "MetaProx (max_time=00:00:15:00)" in written().column(TABLE_1, "Sine 5-shot")
+
+
 def test_a_lone_changed_method_is_labelled(add_run, written):
     add_run([1, 2], settings={"model": {"method": {"lam": 100}}}, changed={"model.method.lam": 100})
     assert "lam=100" in written().text

@@ -30,6 +30,10 @@ def label_groups(sections: Sequence[Sequence[Group]]) -> tuple[dict[Group, str],
     def is_changed(group: Group, name: str) -> bool:
         if name == "init_from":  # where it stands in for the recipe's pretraining, it shows beside the steps
             return bool(settings[group][name]) and not settings[group].get("pretrain.steps")
+        if name == "trainer.max_time":  # a run that was cut short must not pass for the recipe
+            return settings[group][name] is not None
+        if "transductive" in (name.rpartition(".")[2], settings[group][name]):  # `_oddities` says it
+            return False
         if name.startswith("pretrain.") and settings[group]["init_from"]:
             return False
         if name.startswith(NETWORK) and (changed := group.result.get("changed")) is not None:

@@ -7,3 +7,10 @@ class MetaProxError(Exception):
 
 class SolverError(MetaProxError):
     """A base learner could not reach its tolerance."""
+
+
+def check_positive(section: str, **options: float | None) -> None:
+    """Refuse any option of `--section` that is given and is not above 0."""
+    for name, value in options.items():
+        if value is not None and not value > 0:
+            raise MetaProxError(f"--{section}.{name} must be above 0, and it is {value}.")

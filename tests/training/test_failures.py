@@ -49,7 +49,7 @@ def unfinished(finished, tmp_path):
         (["--trainer.max_epochs=3"], "--trainer.max_steps"),
         (["--trainer.accumulate_grad_batches=3"], "does not divide"),
         (["--trainer.accelerator=abacus"], "abacus"),
-        (["--model.clip_norm=-1"], "must be positive"),
+        (["--model.clip_norm=-1"], "--model.clip_norm must be above 0"),
         (["--model.lr=${nope}"], "nope"),
         (["--trainer.accelerator=cpu", "--trainer.devices=[0]"], "devices"),
         (["--config=missing.yaml"], "missing.yaml"),

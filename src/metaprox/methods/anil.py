@@ -4,8 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from metaprox.episode import TaskSpec
+from metaprox.errors import check_positive
 from metaprox.methods.base import EmbeddingMethod, Predictor
-from metaprox.methods.gradient import check_positive, check_ways, task_losses
+from metaprox.methods.gradient import check_ways, task_losses
 from metaprox.nn.tasknet import TaskNet
 from metaprox.solvers.descent import descend
 
@@ -23,7 +24,7 @@ class ANIL(EmbeddingMethod):
         self, backbone: nn.Module, spec: TaskSpec, steps: int = 5, test_steps: int | None = None, rate: float = 0.1
     ) -> None:
         super().__init__(backbone, spec)
-        check_positive(steps=steps, test_steps=test_steps, rate=rate)
+        check_positive("model.method", steps=steps, test_steps=test_steps, rate=rate)
         self.steps, self.test_steps, self.rate = steps, test_steps or steps, rate
         self.output = nn.Linear(self.features, spec.outputs)
         self.net = TaskNet((self.features,), self.output)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from metaprox.episode import Episode, TaskSpec
+from metaprox.errors import check_positive
 from metaprox.methods.base import EmbeddingMethod, Predictor
-from metaprox.methods.gradient import check_positive
 from metaprox.nn.kernels import RBF
 from metaprox.nn.spectral import SpectralMixture
 
@@ -38,7 +38,7 @@ class DKT(EmbeddingMethod):
         noise: float = 0.1,
     ) -> None:
         super().__init__(backbone, spec)
-        check_positive(components=components, lengthscale=lengthscale, noise=noise)
+        check_positive("model.method", components=components, lengthscale=lengthscale, noise=noise)
         length = lengthscale or math.sqrt(self.features)
         self.kernel = RBF(length) if kernel == "rbf" else SpectralMixture(self.features, components, length)
         self.mean = nn.Parameter(torch.zeros(()))

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from metaprox.episode import Episode, TaskSpec
-from metaprox.errors import MetaProxError
+from metaprox.errors import MetaProxError, check_positive
 from metaprox.methods.base import Method, Predictor
 from metaprox.nn.tasknet import TaskNet
 from metaprox.solvers.descent import descend
@@ -29,12 +29,6 @@ def check_ways(method: Method, outputs: int) -> None:
         )
 
 
-def check_positive(**options: float | None) -> None:
-    for name, value in options.items():
-        if value is not None and not value > 0:
-            raise MetaProxError(f"--model.method.{name} must be above 0, and it is {value}.")
-
-
 class GradientMethod(Method):
     """Adapts the backbone and a linear head to each task, by gradient steps from a learned start.
 
@@ -49,7 +43,7 @@ class GradientMethod(Method):
         self, backbone: nn.Module, spec: TaskSpec, steps: int, test_steps: int | None, rate: float, transductive: bool
     ) -> None:
         super().__init__(backbone, spec)
-        check_positive(steps=steps, test_steps=test_steps, rate=rate)
+        check_positive("model.method", steps=steps, test_steps=test_steps, rate=rate)
         self.steps, self.test_steps, self.rate = steps, test_steps or steps, rate
         self.output = nn.Linear(self.features, spec.outputs)
         self.net = TaskNet(spec.input_shape, backbone, self.output)

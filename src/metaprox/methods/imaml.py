@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from metaprox.episode import Episode, TaskSpec
-from metaprox.methods.gradient import GradientMethod, check_positive, task_losses
+from metaprox.errors import check_positive
+from metaprox.methods.gradient import GradientMethod, task_losses
 from metaprox.solvers.cg import conjugate_gradients
 
 
@@ -34,7 +35,7 @@ class IMAML(GradientMethod):
         transductive: bool = False,
     ) -> None:
         super().__init__(backbone, spec, steps, test_steps, rate, transductive)
-        check_positive(lam=lam, cg_steps=cg_steps)
+        check_positive("model.method", lam=lam, cg_steps=cg_steps)
         self.lam, self.cg_steps = lam, cg_steps
 
     def meta_gradient(self, start: Tensor, episode: Episode) -> tuple[Tensor, Tensor]:

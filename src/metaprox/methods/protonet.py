@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from metaprox.episode import TaskSpec
-from metaprox.errors import MetaProxError
+from metaprox.errors import check_positive
 from metaprox.methods.base import EmbeddingMethod, Predictor
 from metaprox.nn.kernels import squared_distances
 from metaprox.nn.priors import class_centroids
@@ -32,8 +32,7 @@ class ProtoNet(EmbeddingMethod):
         mirror: bool = False,
     ) -> None:
         super().__init__(backbone, spec, mirror)
-        if scale is not None and not scale > 0:
-            raise MetaProxError(f"--model.method.scale must be positive, not {scale}.")
+        check_positive("model.method", scale=scale)
         self.log_scale = None if scale is None else nn.Parameter(torch.tensor(math.log(scale)))
         self.normalise = normalise
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from metaprox import solvers
 from metaprox.episode import Episode, TaskSpec
-from metaprox.errors import MetaProxError
+from metaprox.errors import MetaProxError, check_positive
 from metaprox.methods.base import EmbeddingMethod, Predictor
 from metaprox.nn.centring import TrainingMean
 from metaprox.nn.kernels import KERNELS, Linear
@@ -61,8 +61,7 @@ class Proximal(EmbeddingMethod):
         super().__init__(backbone, spec, mirror)
         if spec.kind == "regression" and loss != "square":
             raise MetaProxError(f"The {loss} loss is for classification, and these tasks are regression.")
-        if not (lam > 0 and scale > 0):
-            raise MetaProxError(f"--model.method.lam and .scale must be positive, not {lam} and {scale}.")
+        check_positive("model.method", lam=lam, scale=scale)
         self.base_loss, self.gram_ridge, self.label_smoothing = loss, gram_ridge, label_smoothing
         self.kernel = _choose("kernel", kernel, KERNELS)(self.features)
         self.prior = _choose("prior", prior, PRIORS)(self.features, spec, prior_weight)

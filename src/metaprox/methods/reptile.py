@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from metaprox.episode import Episode, TaskSpec
-from metaprox.errors import MetaProxError
-from metaprox.methods.gradient import GradientMethod, check_positive, task_losses
+from metaprox.errors import MetaProxError, check_positive
+from metaprox.methods.gradient import GradientMethod, task_losses
 
 
 class Reptile(GradientMethod):
@@ -37,7 +37,7 @@ class Reptile(GradientMethod):
         transductive: bool = False,
     ) -> None:
         super().__init__(backbone, spec, steps, test_steps, rate, transductive)
-        check_positive(batch=batch)
+        check_positive("model.method", batch=batch)
         if lam < 0:
             raise MetaProxError(f"--model.method.lam must be 0 or more, and it is {lam}.")
         self.lam, self.adam, self.batch = lam, adam, batch

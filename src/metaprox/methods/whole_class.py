@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from metaprox.episode import Episode, TaskSpec
-from metaprox.errors import MetaProxError
+from metaprox.errors import check_positive
 from metaprox.methods.base import EmbeddingMethod, Predictor
 from metaprox.nn.centring import TrainingMean
 from metaprox.nn.kernels import Cosine
@@ -34,8 +34,7 @@ class WholeClass(EmbeddingMethod):
         cosine_scale: float | None = None,
     ) -> None:
         super().__init__(backbone, spec)
-        if cosine_scale is not None and not cosine_scale > 0:
-            raise MetaProxError(f"--pretrain.cosine_scale must be positive, not {cosine_scale}.")
+        check_positive("pretrain", cosine_scale=cosine_scale)
         self.rotation, self.label_smoothing, self.cosine_scale = rotation, label_smoothing, cosine_scale
         self.classifier = nn.Linear(self.features, spec.train_classes)
         self.classifier.bias.requires_grad_(cosine_scale is None)  # DDP refuses a parameter that gets no gradient

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from metaprox.data.source import Split
 from metaprox.episode import Episode, TaskSpec
-from metaprox.errors import MetaProxError
+from metaprox.errors import MetaProxError, check_positive
 from metaprox.methods.base import EmbeddingMethod, Method
 from metaprox.training import hardware
 from metaprox.training.datamodule import EpisodeDataModule, Evaluation, Steps
@@ -54,9 +54,7 @@ class MetaLearner(LightningModule):
         compile: bool | None = None,
     ) -> None:
         super().__init__()
-        for name, value in {"lr": lr, "halve_every": halve_every, "clip_norm": clip_norm}.items():
-            if value is not None and not value > 0:
-                raise MetaProxError(f"--model.{name} must be positive, not {value}.")
+        check_positive("model", lr=lr, halve_every=halve_every, clip_norm=clip_norm)
         if min(backbone_lr_factor, momentum, weight_decay, warmup) < 0:
             raise MetaProxError("--model.backbone_lr_factor, .momentum, .weight_decay and .warmup cannot be negative.")
         self.automatic_optimization = False  # a batch holds many steps

@@ -175,7 +175,7 @@ def test_the_matrix_prior_starts_as_the_scalar_one_and_refuses_other_ways():
         ({"loss": "hinge"}, "for classification"),
         ({"prior": "centroid"}, "needs classes"),
         ({"kernel": "cubic"}, "linear, cosine, rbf"),
-        ({"lam": 0}, "positive"),
+        ({"lam": 0}, "must be above 0"),
     ],
 )
 def test_senseless_options_are_refused(options, message):

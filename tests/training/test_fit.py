@@ -9,7 +9,7 @@ import torch
 from runs import QUICK, SINE
 
 from metaprox.cli import main
-from metaprox.training.identity import recipe_digest
+from metaprox.training.identity import differences, recipe_digest
 from metaprox.training.metrics import TaskScores, summarise
 from metaprox.training.run_folder import RunFolder
 from metaprox.training.selection import EarlyStopping
@@ -140,6 +140,15 @@ def test_an_option_that_is_null_renames_no_run():
     config = {"experiment": "sine", "model": {"lr": 0.1}}
     later = [recipe_digest(config | {"model": {"lr": 0.1, "new": value}}, "data") for value in (None, 0)]
     assert recipe_digest(config, "data") == later[0] != later[1]
+
+
+@pytest.mark.parametrize(
+    "path, value, expected",
+    [("metaprox.Net", None, {}), ("metaprox.Net", 1, {"model.backbone.new": (None, 1)}), ("mine.Net", 1, {})],
+)
+def test_setting_an_option_that_a_run_predates_is_a_change(path, value, expected):
+    old, new = ({"model": {"backbone": {"class_path": path, "init_args": args}}} for args in ({}, {"new": value}))
+    assert differences(old, new) == expected
 
 
 def test_help_imports_nothing_heavy():

@@ -34,9 +34,19 @@ def identity(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
-    """Both values of each setting that differs. One that `old` lacks came with a later release."""
+    """Both values of each setting that differs.
+
+    One that `old` lacks came with a later release, whose new options default to null. Nothing is known of those that
+    it lacks because a class was swapped, or because the user has extended their own class.
+    """
     before, after = identity(old), identity(new)
-    return {name: (before[name], value) for name, value in after.items() if before.get(name, value) != value}
+    unknown = tuple(
+        name.removesuffix("class_path")
+        for name, path in after.items()
+        if name.endswith(".class_path") and not (path == before.get(name) and path.startswith("metaprox."))
+    )
+    known = {name: value for name, value in after.items() if name in before or not name.startswith(unknown)}
+    return {name: (before.get(name), value) for name, value in known.items() if before.get(name) != value}
 
 
 def recipe_digest(config: dict[str, Any], fingerprint: str) -> str:

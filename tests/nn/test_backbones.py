@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from metaprox.errors import MetaProxError
 from metaprox.nn.backbones import MLP, Conv3, Conv4, ResNet12, count_features
 from metaprox.nn.dropblock import DropBlock
+from metaprox.nn.moments import WithMoments
 
 
 @pytest.mark.parametrize(
@@ -15,6 +16,7 @@ from metaprox.nn.dropblock import DropBlock
         (Conv4, (3, 84, 84), {}, 1600, 112_832),
         (Conv4, (1, 28, 28), {}, 64, 111_680),
         (Conv4, (3, 84, 84), {"pool": 3}, 576, 112_832),
+        (Conv4, (3, 84, 84), {"pool": 3, "moments": 0.4}, 576 + 2080, 112_832),
         (ResNet12, (3, 84, 84), {}, 16_000, 12_424_320),
         (ResNet12, (3, 84, 84), {"pool": 1}, 640, 12_424_320),
     ],
@@ -55,6 +57,15 @@ def test_conv3_equals_three_dilated_convolutions(side):
         if isinstance(layer, torch.nn.Conv2d):
             x = F.conv2d(x, layer.weight, layer.bias, stride=2, dilation=2).relu()
     torch.testing.assert_close(network(images), x.flatten(1))
+
+
+def test_moments_mix_the_cosines_of_pooled_maps_and_of_whole_moment_matrices():
+    maps = torch.randn(6, 5, 4, 3, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    z = WithMoments(5, 0.3, torch.nn.AdaptiveAvgPool2d(1)).double()(maps)
+    first, second = F.normalize(maps.mean((2, 3))), F.normalize(torch.einsum("nahw,nbhw->nab", maps, maps).flatten(1))
+    torch.testing.assert_close(z @ z.T, 0.7 * first @ first.T + 0.3 * second @ second.T)
+    with pytest.raises(MetaProxError, match="between 0 and 1"):
+        Conv4((3, 84, 84), moments=1.0)
 
 
 def test_a_convolutional_backbone_refuses_vectors():

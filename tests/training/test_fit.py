@@ -136,6 +136,17 @@ def test_the_recall_prior_gets_the_pretrained_classes_or_refuses(data_root, tmp_
     assert not (tmp_path / "c").exists()
 
 
+def test_moments_join_after_pretraining_and_the_recalled_classes_have_none(data_root, tmp_path):
+    small = ["--experiment=omniglot", f"--data.root={data_root}", "--model.backbone.width=4", *QUICK]
+    small += ["--trainer.max_steps=1", "--data.val_tasks=2", "--data.test_tasks=2", "--model.method.prior=recall"]
+    small += ["--model.backbone.moments=0.5"]
+    runs.fit(tmp_path / "a", *small, "--model.backbone.pool=1", "--pretrain.steps=2", "--pretrain.batch=8")
+    pretrained, recalled = runs.weights(tmp_path / "a/pretrain"), runs.weights(tmp_path / "a")["prior.classes"]
+    assert torch.equal(recalled, torch.nn.functional.pad(pretrained["classifier.weight"], (0, 10)))
+    with pytest.raises(SystemExit, match="do not fit"):
+        runs.fit(tmp_path / "b", *small, "--model.backbone.pool=2", f"--init_from={tmp_path / 'a/pretrain'}")
+
+
 def test_an_option_that_is_null_renames_no_run():
     config = {"experiment": "sine", "model": {"lr": 0.1}}
     later = [recipe_digest(config | {"model": {"lr": 0.1, "new": value}}, "data") for value in (None, 0)]

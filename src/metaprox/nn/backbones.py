@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from metaprox.errors import MetaProxError
 from metaprox.nn.dropblock import DropBlock
+from metaprox.nn.moments import WithMoments
 
 
 def count_features(backbone: nn.Module, input_shape: tuple[int, ...]) -> int:
@@ -83,16 +84,23 @@ class Conv4(_ConvNet):
     """Four blocks of convolution, batch norm, ReLU and max-pool (Vinyals et al., 2016): 1,600 features at 84 pixels.
 
     `pool` averages the last feature map down to that many cells a side. Without `final_relu`, features keep their sign.
+    With `moments`, the last max-pool has stride 1, and the map's second moments follow as that share of the embedding.
     """
 
     def __init__(
-        self, input_shape: tuple[int, ...], width: int = 64, pool: int | None = None, final_relu: bool = True
+        self,
+        input_shape: tuple[int, ...],
+        width: int = 64,
+        pool: int | None = None,
+        final_relu: bool = True,
+        moments: float | None = None,
     ) -> None:
         layers: list[nn.Module] = []
-        for inputs in (input_shape[0], width, width, width):
+        for inputs, stride in ((input_shape[0], 2), (width, 2), (width, 2), (width, 2 if moments is None else 1)):
             # ReLU commutes with max-pooling, and after it has a quarter of the work.
-            layers += [*_conv_norm(inputs, width), nn.MaxPool2d(2), nn.ReLU()]
-        super().__init__(input_shape, 16, *(layers if final_relu else layers[:-1]), *_pooling(pool))
+            layers += [*_conv_norm(inputs, width), nn.MaxPool2d(2, stride), nn.ReLU()]
+        pooling = _pooling(pool) if moments is None else [WithMoments(width, moments, nn.Sequential(*_pooling(pool)))]
+        super().__init__(input_shape, 16, *(layers if final_relu else layers[:-1]), *pooling)
 
 
 class _ResidualBlock(nn.Module):

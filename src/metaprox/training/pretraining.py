@@ -48,4 +48,7 @@ class Pretraining:
             "early_stopping": {"patience": None},
             "trainer": {"max_steps": self.steps, "val_check_interval": self.val_check_interval},
         }
-        return merge(config, stage)
+        recipe = merge(config, stage)
+        if recipe["model"]["backbone"].get("init_args", {}).get("moments"):  # trained on, they transfer less well
+            recipe = merge(recipe, {"model": {"backbone": {"init_args": {"moments": None}}}})
+        return recipe

@@ -4,11 +4,14 @@ import hashlib
 from collections.abc import Mapping
 
 from torch import Tensor
+from torch.nn.functional import pad
 
 from metaprox.building import Config
 from metaprox.errors import MetaProxError
 from metaprox.methods.base import Method
+from metaprox.nn.moments import count_moments
 from metaprox.nn.priors import RecallPrior
+from metaprox.training.identity import differences
 from metaprox.training.run_folder import RunFolder
 
 
@@ -27,7 +30,7 @@ def load_start(method: Method, config: Config, start: RunFolder) -> None:
     """Load the backbone, and the rest too if the method has the same settings."""
     weights = start.best()["weights"]
     try:
-        if start.config()["model"]["method"] == config["model"]["method"]:
+        if not any(name.startswith("model.method.") for name in differences(start.config(), config)):
             method.load_state_dict(weights)
         else:
             own = {name.removeprefix("backbone."): weights[name] for name in weights if name.startswith("backbone.")}
@@ -45,4 +48,6 @@ def load_training_classes(method: Method, weights: Mapping[str, Tensor]) -> None
                 "The recall prior needs whole-class pretraining. Set --pretrain.steps, point --init_from at a run's "
                 "pretrain folder, or use --model.method.prior=centroid."
             )
+        if method.features - classes.shape[1] == count_moments(method.backbone):  # pretraining goes without them
+            classes = pad(classes, (0, method.features - classes.shape[1]))
         prior.load_state_dict({"classes": classes}, strict=False)

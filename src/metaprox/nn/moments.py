@@ -1,0 +1,39 @@
+"""Pooling that also keeps which channels fire together."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from metaprox.errors import MetaProxError
+
+
+class WithMoments(nn.Module):
+    """Maps (batch, channels, h, w) to unit vectors: the `pooled` map, then the mean products of channel pairs.
+
+    The dot product of two results is (1 − share) × the cosine of their pooled maps, plus share × the cosine of their
+    second-moment matrices. The latter ignores where in the image a pattern lies (Lin et al., 2015).
+    """
+
+    pairs: Tensor
+    counts: Tensor
+
+    def __init__(self, channels: int, share: float, pooled: nn.Module) -> None:
+        super().__init__()
+        if not 0 < share < 1:
+            raise MetaProxError(f"--model.backbone.moments is a share between 0 and 1, not {share}.")
+        self.share, self.pooled = share, pooled
+        # The matrix is symmetric, so one triangle will do if each entry off the diagonal counts twice.
+        row, column = torch.triu_indices(channels, channels)
+        self.register_buffer("pairs", row * channels + column, persistent=False)
+        self.register_buffer("counts", 1.0 + (row != column), persistent=False)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        cells = maps.flatten(2)
+        products = (cells / cells.shape[2] @ cells.mT).flatten(1).index_select(1, self.pairs) * self.counts.sqrt()
+        pooled = self.pooled(maps).flatten(1).to(products.dtype)
+        return torch.cat([(1 - self.share) ** 0.5 * normalize(pooled), self.share**0.5 * normalize(products)], dim=1)
+
+
+def count_moments(backbone: nn.Module) -> int:
+    """How many of the embedding's last features are second moments."""
+    return sum(len(layer.pairs) for layer in backbone.modules() if isinstance(layer, WithMoments))

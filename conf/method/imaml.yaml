@@ -22,3 +22,6 @@ sale:
 miniimagenet:
   model:
     method: {init_args: {steps: 10, rate: 0.01, lam: 0.5}}
+omniglot:
+  model:
+    method: {init_args: {steps: 8, lam: 0.25}}

@@ -22,16 +22,3 @@ def test_meta_gradient_matches_the_closed_form_on_a_quadratic():
     ours = method.loss(episode)
     assert_close(ours, exact)
     assert_close(flat_gradient(ours, method), flat_gradient(exact, method), rtol=1e-6, atol=1e-6)
-
-
-def test_damping_weakens_the_hessian_in_the_meta_gradient_alone():
-    plain, damped = (build(IMAML, CURVES, nn.Identity(), lam=3.0, cg_steps=4, damping=d) for d in (None, 5.0))
-    episode = random_episode(CURVES).split(1)[0]
-    support = nn.functional.pad(episode.support_x[0], (0, 1), value=1)
-    hessian, identity = 2 / len(support) * support.T @ support, torch.eye(4)
-    losses = [method.loss(episode) for method in (plain, damped)]
-    assert_close(*losses)
-    assert_close(
-        (identity + hessian / 3) @ flat_gradient(losses[0], plain),
-        (identity + hessian / 8) @ flat_gradient(losses[1], damped),
-    )

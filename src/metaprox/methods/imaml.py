@@ -21,7 +21,6 @@ class IMAML(GradientMethod):
         lam: The weight λ of the proximal term.
         cg_steps: Conjugate gradient steps for the meta-gradient.
         transductive: Normalise queries with their own batch statistics, as the published scores do.
-        damping: Added to λ in the meta-gradient alone, which moves it towards g.
     """
 
     def __init__(
@@ -34,11 +33,10 @@ class IMAML(GradientMethod):
         lam: float = 2.0,
         cg_steps: int = 5,
         transductive: bool = False,
-        damping: float | None = None,
     ) -> None:
         super().__init__(backbone, spec, steps, test_steps, rate, transductive)
-        check_positive("model.method", lam=lam, cg_steps=cg_steps, damping=damping)
-        self.lam, self.cg_steps, self.damping = lam, cg_steps, damping or 0.0
+        check_positive("model.method", lam=lam, cg_steps=cg_steps)
+        self.lam, self.cg_steps = lam, cg_steps
 
     def meta_gradient(self, start: Tensor, episode: Episode) -> tuple[Tensor, Tensor]:
         weights = self.tune(start, episode.support_x, episode.support_y).requires_grad_()
@@ -49,7 +47,7 @@ class IMAML(GradientMethod):
 
         def matvec(vector: Tensor) -> Tensor:
             (curvature,) = torch.autograd.grad(support_gradient, weights, vector, retain_graph=True)
-            return vector.add(curvature, alpha=1 / (self.lam + self.damping))
+            return vector.add(curvature, alpha=1 / self.lam)
 
         with torch.autocast(weights.device.type, enabled=False):
             gradient = conjugate_gradients(matvec, query_gradient, self.cg_steps)

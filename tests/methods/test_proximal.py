@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -12,6 +14,7 @@ from metaprox.methods.protonet import ProtoNet
 from metaprox.methods.proximal import Proximal
 from metaprox.methods.whole_class import WholeClass
 from metaprox.nn.backbones import MLP, Identity
+from metaprox.nn.priors import ConditionedPrior
 
 REGRESSION, CLASSES = TaskSpec("regression", (4,)), TaskSpec("classification", (4,), 3)
 LABELS = torch.tensor([[0, 1, 2, 2, 2, 1], [2, 0, 0, 0, 0, 1]])  # unequal shots
@@ -110,8 +113,9 @@ def test_only_transductive_centring_lets_queries_affect_each_other():
         assert torch.allclose(alone, together, atol=1e-5) == (centre == "training") == (not method.transductive)
 
 
-def test_the_conditioned_prior_ignores_order_and_is_not_affine_in_the_labels():
-    method = Proximal(Identity((4,)), REGRESSION, prior="conditioned").double()
+@pytest.mark.parametrize("prior", ["conditioned", "refined"])
+def test_a_conditioned_prior_ignores_order_and_is_not_affine_in_the_labels(prior):
+    method = Proximal(Identity((4,)), REGRESSION, prior=prior).double()
     x, y, queries = torch.randn(2, 3, 4).double(), 5 * torch.randn(2, 3).double(), torch.randn(2, 5, 4).double()
     torch.testing.assert_close(method(x.flip(1), y.flip(1), queries), method(x, y, queries))
     assert not torch.allclose(method(x, y, queries) + method(x, -y, queries), 2 * method(x, 0 * y, queries))
@@ -123,6 +127,23 @@ def test_the_conditioned_prior_settles_on_the_function_that_explains_the_support
     z, queries = 10 * torch.randn(1, 8, 4), torch.randn(1, 5, 4)
     offset, slope = prior.weights[:1, 17:18], prior.weights[1:, 17:18]
     torch.testing.assert_close(prior(z, z @ slope + offset, None)(queries), queries @ slope + offset)
+
+
+def test_the_refined_prior_is_ridge_around_the_mixture_on_twice_corrected_labels():
+    method = Proximal(Identity((4,)), REGRESSION, prior="refined").double().requires_grad_(False)
+    prior, (z, y, queries) = method.prior, (torch.randn(1, *shape).double() for shape in ((6, 4), (6, 1), (5, 4)))
+    prior.log_lam.fill_(0.5)
+    mixture, ridge = ConditionedPrior.forward(prior, z, y, None), Ridge(math.exp(0.5), fit_intercept=False)
+
+    def fit(labels, at):
+        return torch.from_numpy(ridge.fit(z[0], labels).predict(at[0]))
+
+    labels = errors = (y - mixture(z))[0, :, 0]
+    slack = 1 - fit(torch.eye(6), z).diagonal()
+    for _ in range(2):
+        labels = labels + 0.3 * prior.correction(torch.stack([4 * (errors - fit(labels, z)), slack], 1))[:, 0]
+    expected = mixture(queries)[0, :, 0] + fit(labels, queries)
+    torch.testing.assert_close(prior(z, y, method.kernel)(queries)[0, :, 0], expected)
 
 
 def test_the_recall_prior_adds_the_nearest_training_class_as_one_and_a_half_examples():

@@ -59,6 +59,14 @@ def test_conv3_equals_three_dilated_convolutions(side):
     torch.testing.assert_close(network(images), x.flatten(1))
 
 
+def test_conv3_drops_features_in_training_alone():
+    torch.manual_seed(0)
+    network, images = Conv3((3, 60, 60), dropout=0.25), torch.randn(16, 3, 60, 60)
+    whole, dropped = network.eval()(images), network.train()(images)
+    assert (dropped[whole > 0] == 0).float().mean().item() == pytest.approx(0.25, abs=0.03)
+    torch.testing.assert_close(dropped[dropped > 0], whole[dropped > 0] / 0.75)
+
+
 def test_moments_mix_the_cosines_of_pooled_maps_and_of_whole_moment_matrices():
     maps = torch.randn(6, 5, 4, 3, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     z = WithMoments(5, 0.3, torch.nn.AdaptiveAvgPool2d(1)).double()(maps)

@@ -31,7 +31,7 @@ class Proximal(EmbeddingMethod):
     Args:
         loss: The base learner's loss.
         kernel: linear, cosine or rbf.
-        prior: f_θ: zero, linear, conditioned, centroid, recall or centroid_matrix.
+        prior: f_θ: zero, linear, conditioned, refined, centroid, recall or centroid_matrix.
         lam: λ, the strength of the pull towards the prior.
         learn_lam: Whether λ is meta-learned, starting from `lam`.
         prior_weight: Where the weight of a centroid prior starts.

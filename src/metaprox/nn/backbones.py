@@ -71,13 +71,16 @@ class Conv3(_ConvNet):
     """Three convolutions with stride 2 and dilation 2 (Patacchiola et al., 2020): 2,916 features at 100 pixels.
 
     Such a layer reads only its input's even pixels. Computing no others gives the same for a quarter of the work.
+    `dropout` is the share of the features that training drops.
     """
 
-    def __init__(self, input_shape: tuple[int, ...], width: int = 36) -> None:
+    def __init__(self, input_shape: tuple[int, ...], width: int = 36, dropout: float | None = None) -> None:
+        if dropout is not None and not 0 <= dropout < 1:
+            raise MetaProxError(f"--model.backbone.dropout is a share from 0 to below 1, not {dropout}.")
         layers: list[nn.Module] = [_EvenPixels()]
         for inputs, stride in ((input_shape[0], 2), (width, 2), (width, 1)):
             layers += [nn.Conv2d(inputs, width, 3, stride), nn.ReLU()]
-        super().__init__(input_shape, 29, *layers)
+        super().__init__(input_shape, 29, *layers, *([nn.Dropout(dropout)] if dropout else []))
 
 
 class Conv4(_ConvNet):

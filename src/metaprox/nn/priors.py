@@ -9,6 +9,7 @@ from torch.nn.functional import normalize
 
 from metaprox.episode import TaskSpec
 from metaprox.errors import MetaProxError
+from metaprox.solvers import ridge_dual
 
 Function = Callable[[Tensor], Tensor]
 
@@ -76,6 +77,32 @@ class ConditionedPrior(Prior):
         return lambda z: torch.baddbmm(mixed[:, :1], z, mixed[:, 1:])
 
 
+class RefinedPrior(ConditionedPrior):
+    """The conditioned prior plus a ridge fit of its own, whose labels a small network corrects twice.
+
+    The network sees one support point's residual and leverage. It can learn what the square loss cannot know of the
+    noise, for instance that it is bounded.
+    """
+
+    def __init__(self, features: int, spec: TaskSpec, weight: float) -> None:
+        super().__init__(features, spec, weight)
+        self.log_lam = nn.Parameter(torch.tensor(0.0))
+        self.correction = nn.Sequential(nn.Linear(2, 16), nn.Tanh(), nn.Linear(16, 1))
+
+    def forward(self, support_z: Tensor, targets: Tensor, kernel: nn.Module) -> Function:
+        mixture = super().forward(support_z, targets, kernel)
+        gram, errors = kernel(support_z, support_z), targets - mixture(support_z)
+        identity = torch.eye(gram.shape[1], dtype=gram.dtype, device=gram.device).expand_as(gram)
+        inverse = ridge_dual(gram, torch.zeros_like(gram), identity, self.log_lam.exp())
+        slack = self.log_lam.exp() * inverse.diagonal(dim1=1, dim2=2)[..., None].expand_as(errors)  # 1 − leverage
+        coefficients = inverse @ errors
+        for _ in range(2):
+            # The factors start the network with steep, small corrections.
+            seen = torch.stack([4 * (errors - gram @ coefficients), slack], dim=-1)
+            coefficients = coefficients + 0.3 * inverse @ self.correction(seen)[..., 0]
+        return lambda z: mixture(z).baddbmm(kernel(z, support_z), coefficients)
+
+
 class CentroidPrior(Prior):
     """f_θ(z)_c = θ k(z, centroid of class c). One weight, so it ignores class order and serves any number of ways."""
 
@@ -134,6 +161,7 @@ PRIORS: dict[str, type[Prior]] = {
     "zero": ZeroPrior,
     "linear": LinearPrior,
     "conditioned": ConditionedPrior,
+    "refined": RefinedPrior,
     "centroid": CentroidPrior,
     "recall": RecallPrior,
     "centroid_matrix": CentroidMatrixPrior,

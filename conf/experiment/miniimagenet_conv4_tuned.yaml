@@ -5,7 +5,7 @@ data:
   init_args: {val_tasks: 4000}
 model:
   backbone:
-    init_args: {pool: 3, final_relu: false}
+    init_args: {pool: 3, final_relu: false, moments: 0.4}
   lr: 3.0e-2
   backbone_lr_factor: 0.003
   schedule: cosine

@@ -1,6 +1,9 @@
-# Chosen with --data.val_people=5 --data.val_tasks=300, and then trained on all 24 people.
+# Chosen with --data.val_people=8 --data.val_tasks=600, and then trained on all 24 people.
 extends: qmul
 data:
   init_args: {augment: true, tasks_per_step: 2}
-model: {schedule: cosine}
-trainer: {max_steps: 1500, log_every_n_steps: 50}
+model:
+  backbone:
+    init_args: {dropout: 0.3}
+  schedule: cosine
+trainer: {max_steps: 4500, log_every_n_steps: 50}

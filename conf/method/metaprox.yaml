@@ -9,15 +9,18 @@ sine_tuned:
   model:
     method:
       init_args: {learn_lam: true, lam: 0.1}
-sine_uniform_noise_tuned: &tuned_for_noise
+sine_uniform_noise_tuned:
+  model:
+    method:
+      init_args: {lam: 1.0, prior: refined}
+sine_noisy_tuned:
   model:
     method:
       init_args: {lam: 1.0, prior: conditioned}
-sine_noisy_tuned: *tuned_for_noise
 qmul_tuned:
   model:
     method:
-      init_args: {kernel: cosine, lam: 0.05, learn_lam: true, mirror: true}
+      init_args: {kernel: cosine, prior: conditioned, lam: 0.05, learn_lam: true, mirror: true}
 miniimagenet_conv4_tuned:
   data: &more_ways
     init_args: {train_ways: 20, train_queries: 10, tasks_per_step: 1}

@@ -27,6 +27,7 @@ model:
       width: 64
       pool: 3
       final_relu: false
+      moments: 0.4
   method:
     class_path: metaprox.methods.proximal.Proximal
     init_args:
@@ -64,7 +65,7 @@ pretrain:
   cosine_scale: 10.0
   val_check_interval: 2000
 wandb:
-  mode: offline
+  mode: disabled
   project: metaprox
   entity: null
 trainer:

@@ -14,6 +14,7 @@ miniimagenet_conv4_tuned:
   data:
     init_args: {train_shots: null, train_queries: 10} # four 5-way tasks: as many images as a 20-way one, and smaller QPs
   model:
+    backbone: {init_args: {moments: 0.4}}
     method:
       init_args: {scale: 50, learn_lam: true, mirror: true}
     optimizer: adam

@@ -96,7 +96,8 @@ def _summary(result: dict[str, Any], run_dir: Path) -> str:
     if "coverage" in result:
         context += f"90% prediction intervals cover {result['coverage']:.1%} of the test queries\n"
     if changed := result.get("changed"):
-        context += f"changed: {', '.join(f'--{name}={value}' for name, value in changed.items())}\n"
+        flags = (f"--{name}={'null' if value is None else value}" for name, value in changed.items())
+        context += f"changed: {', '.join(flags)}\n"
     protocol = [f"{name} {value}" for name, value in result["protocol"].items() if name != "fingerprint"]
     protocol.append("transductive" if result["transductive"] else "inductive")
     if not result.get("same_data", True):

@@ -9,6 +9,7 @@ import yaml
 from omegaconf import OmegaConf
 
 from metaprox.errors import MetaProxError
+from metaprox.training.identity import SECTIONS
 
 _PACKAGE = Path(__file__).parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"  # a wheel, or a checkout
@@ -72,5 +73,10 @@ def compose(experiment: str, method: str, files: Sequence[Path] = (), kind: str 
     for name in ["all", kind or "", *config.pop("lineage")]:
         config = merge(config, sections.get(name, {}))
     for file in files:
-        config = merge(config, read(file))
+        layer = read(file)
+        if layer.keys() >= set(SECTIONS) and isinstance(layer["model"], dict):
+            # A run's own config: its network must not pick up options that the recipe has gained since.
+            named = [part for part, node in layer["model"].items() if isinstance(node, dict) and "class_path" in node]
+            config["model"] = {part: node for part, node in config["model"].items() if part not in named}
+        config = merge(config, layer)
     return config | {"experiment": experiment, "method": method}

@@ -17,6 +17,7 @@ from metaprox.nn.moments import WithMoments
         (Conv4, (1, 28, 28), {}, 64, 111_680),
         (Conv4, (3, 84, 84), {"pool": 3}, 576, 112_832),
         (Conv4, (3, 84, 84), {"pool": 3, "moments": 0.4}, 576 + 2080, 112_832),
+        (Conv4, (3, 84, 84), {"moments": 0.4}, 1600 + 2080, 112_832),
         (ResNet12, (3, 84, 84), {}, 16_000, 12_424_320),
         (ResNet12, (3, 84, 84), {"pool": 1}, 640, 12_424_320),
     ],
@@ -72,6 +73,9 @@ def test_moments_mix_the_cosines_of_pooled_maps_and_of_whole_moment_matrices():
     z = WithMoments(5, 0.3, torch.nn.AdaptiveAvgPool2d(1)).double()(maps)
     first, second = F.normalize(maps.mean((2, 3))), F.normalize(torch.einsum("nahw,nbhw->nab", maps, maps).flatten(1))
     torch.testing.assert_close(z @ z.T, 0.7 * first @ first.T + 0.3 * second @ second.T)
+    with torch.autocast("cpu", torch.float16):
+        large = WithMoments(5, 0.3, torch.nn.AdaptiveAvgPool2d(1))(1000 * maps.half())
+    torch.testing.assert_close(large, z.float(), atol=1e-3, rtol=0)
     with pytest.raises(MetaProxError, match="between 0 and 1"):
         Conv4((3, 84, 84), moments=1.0)
 

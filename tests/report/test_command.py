@@ -131,6 +131,14 @@ def test_a_zero_prior_is_compared_with_the_recipe_that_it_changes(add_run, writt
     assert differences["MetaProx, tuned"] == "−0.400 ± 0.000†"
 
 
+def test_a_run_of_an_earlier_recipe_does_not_pass_for_todays(add_run, written):
+    config = add_run([0.1, 0.1], experiment="sine_tuned", changed={}) / "config.yaml"
+    config.write_text(config.read_text().replace("lam: 0.1", "lam: 0.5").replace("learn_lam: true", "scale: 10.0"))
+    rows = written().column("Sine 5-shot", "MSE")
+    assert "MetaProx, tuned" in rows
+    assert "lam=0.5" in written().text and "learn_lam=null" in written().text
+
+
 def test_pretraining_and_warm_starts_are_shown(add_run, written):
     add_run([1, 2], settings={"pretrain": {"steps": 5000}}), add_run([1, 2], "maml", settings={"init_from": "other"})
     steps = {name.partition(" ")[0]: (name, text) for name, text in written().column("Sine 5-shot", "Steps").items()}

@@ -122,6 +122,15 @@ def test_a_start_is_known_by_its_weights_and_not_its_path(finished, tmp_path):
     )
 
 
+def test_a_run_opens_by_its_folder_after_its_start_was_replaced(finished, tmp_path):
+    start = shutil.copytree(finished, tmp_path / "start")
+    onward = [*SINE, f"--init_from={start}"]
+    result = runs.fit(tmp_path / "run", *onward)
+    shutil.copy(tmp_path / "run" / "best.pt", start / "best.pt")
+    assert runs.fit(tmp_path / "run") == result
+    assert "other weights" in refusal("fit", f"--run_dir={tmp_path / 'run'}", *onward)
+
+
 def test_under_slurm_a_stray_checkpoint_is_not_loaded(finished, tmp_path, monkeypatch):
     runs.fit(tmp_path / "other", *SINE, "--seed_everything=1")
     shutil.copy(tmp_path / "other" / "last.ckpt", tmp_path / "hpc_ckpt_1.ckpt")

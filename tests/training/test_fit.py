@@ -1,16 +1,20 @@
 import csv
+import json
 import statistics
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import runs
 import torch
 from runs import QUICK, SINE
 
+from metaprox import recipes
 from metaprox.cli import main
 from metaprox.training.identity import differences, recipe_digest
 from metaprox.training.metrics import TaskScores, summarise
+from metaprox.training.options import parse, saved_recipe
 from metaprox.training.run_folder import RunFolder
 from metaprox.training.selection import EarlyStopping
 
@@ -140,9 +144,13 @@ def test_moments_join_after_pretraining_and_the_recalled_classes_have_none(data_
     small = ["--experiment=omniglot", f"--data.root={data_root}", "--model.backbone.width=4", *QUICK]
     small += ["--trainer.max_steps=1", "--data.val_tasks=2", "--data.test_tasks=2", "--model.method.prior=recall"]
     small += ["--model.backbone.moments=0.5"]
-    runs.fit(tmp_path / "a", *small, "--model.backbone.pool=1", "--pretrain.steps=2", "--pretrain.batch=8")
+    runs.fit(tmp_path / "a", *small, "--pretrain.steps=2", "--pretrain.batch=8")
     pretrained, recalled = runs.weights(tmp_path / "a/pretrain"), runs.weights(tmp_path / "a")["prior.classes"]
     assert torch.equal(recalled, torch.nn.functional.pad(pretrained["classifier.weight"], (0, 10)))
+    runs.fit(tmp_path / "without", *small[:-1], f"--init_from={tmp_path / 'a'}")
+    assert torch.equal(runs.weights(tmp_path / "without")["prior.classes"], pretrained["classifier.weight"])
+    runs.fit(tmp_path / "with", *small, f"--init_from={tmp_path / 'without'}")
+    assert torch.equal(runs.weights(tmp_path / "with")["prior.classes"], recalled)
     with pytest.raises(SystemExit, match="do not fit"):
         runs.fit(tmp_path / "b", *small, "--model.backbone.pool=2", f"--init_from={tmp_path / 'a/pretrain'}")
 
@@ -154,12 +162,32 @@ def test_an_option_that_is_null_renames_no_run():
 
 
 @pytest.mark.parametrize(
-    "path, value, expected",
-    [("metaprox.Net", None, {}), ("metaprox.Net", 1, {"model.backbone.new": (None, 1)}), ("mine.Net", 1, {})],
+    "path, option, default",
+    [("metaprox.nn.backbones.Conv4", "moments", None), ("metaprox.nn.backbones.Conv4", "final_relu", True)]
+    + [("runs.NoisyNet", "width", 4)],
 )
-def test_setting_an_option_that_a_run_predates_is_a_change(path, value, expected):
-    old, new = ({"model": {"backbone": {"class_path": path, "init_args": args}}} for args in ({}, {"new": value}))
-    assert differences(old, new) == expected
+def test_an_option_that_a_run_predates_counts_as_its_default(path, option, default):
+    old, same, other = (
+        {"model": {"backbone": {"class_path": path, "init_args": arguments}}}
+        for arguments in ({}, {option: default}, {option: 0})
+    )
+    assert differences(old, same) == {}
+    assert differences(old, other) == {f"model.backbone.{option}": (default, 0)}
+
+
+def test_published_configs_mean_the_same_under_todays_defaults():
+    root = Path(__file__).parents[2]
+    for file in [*root.glob("data/pretrained/*/config.yaml"), *root.glob("results/omniglot/protonet*/config.yaml")]:
+        saved = recipes.read(file)
+        assert differences(saved, parse(saved_recipe(RunFolder(file.parent)), interpolate=False).config) == {}
+
+
+def test_a_runs_config_gains_no_option_from_a_newer_recipe(tmp_path):
+    saved = parse(recipes.compose("qmul_tuned", "metaprox")).config
+    assert saved["model"]["backbone"]["init_args"].pop("dropout")
+    (tmp_path / "config.yaml").write_text(json.dumps(saved))
+    again = recipes.compose("qmul_tuned", "metaprox", [tmp_path / "config.yaml"])
+    assert again["model"] == saved["model"]
 
 
 def test_help_imports_nothing_heavy():

@@ -28,9 +28,11 @@ class WithMoments(nn.Module):
         self.register_buffer("counts", 1.0 + (row != column), persistent=False)
 
     def forward(self, maps: Tensor) -> Tensor:
-        cells = maps.flatten(2)
-        products = (cells / cells.shape[2] @ cells.mT).flatten(1).index_select(1, self.pairs) * self.counts.sqrt()
-        pooled = self.pooled(maps).flatten(1).to(products.dtype)
+        maps = maps.to(self.counts.dtype)
+        with torch.autocast(maps.device.type, enabled=False):  # products overflow float16
+            matrices = maps.flatten(2) @ maps.flatten(2).mT
+        pooled = self.pooled(maps).flatten(1)
+        products = matrices.flatten(1).index_select(1, self.pairs) * self.counts.sqrt()
         return torch.cat([(1 - self.share) ** 0.5 * normalize(pooled), self.share**0.5 * normalize(products)], dim=1)
 
 

@@ -20,6 +20,10 @@ def label_groups(sections: Sequence[Sequence[Group]]) -> tuple[dict[Group, str],
     """
     groups = [group for section in sections for group in section]
     settings, shipped = {group: _settings(group) for group in groups}, {group: _shipped(group) for group in groups}
+    for group in groups:  # a run that predates an option of today's recipe went without it
+        for part in NETWORK:
+            if settings[group].get(f"{part}class_path") == shipped[group].get(f"{part}class_path"):
+                settings[group] |= {n: settings[group].get(n) for n in shipped[group] if n.startswith(part)}
     # The files in conf/ leave most settings to their class's default, so a change there shows only by comparison,
     # or in what `fit` recorded.
     seen = defaultdict(set)
@@ -36,13 +40,13 @@ def label_groups(sections: Sequence[Sequence[Group]]) -> tuple[dict[Group, str],
             return False
         if name.startswith("pretrain.") and settings[group]["init_from"]:
             return False
+        if name in shipped[group] and "${" not in str(shipped[group][name]):
+            return shipped[group][name] != settings[group][name]
         if name.startswith(NETWORK) and (changed := group.result.get("changed")) is not None:
             if name.removesuffix(".class_path") in changed:
                 return True
             if ".".join(name.split(".")[:2]) not in changed:  # the record leaves out the options of a swapped class
                 return False
-        if name in shipped[group]:
-            return shipped[group][name] != settings[group][name] and "${" not in str(shipped[group][name])
         return len(seen[group.method, group.tuned, name]) > 1
 
     parts = {

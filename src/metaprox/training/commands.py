@@ -46,7 +46,7 @@ def fit(
     if run_dir is None:
         runs, names = Path(config["trainer"]["default_root_dir"] or "runs"), (config["experiment"], config["method"])
         run_dir = default_folder(runs, *names, recipe_of(config, source), config["seed_everything"])
-    return _fit(options, source, RunFolder(run_dir))
+    return _fit(options, source, RunFolder(run_dir), reopened=not (experiment or files))
 
 
 def test(run_dir: str | Path, overrides: Sequence[str] = (), trust: Sequence[str] = ()) -> dict[str, Any]:
@@ -64,10 +64,10 @@ def test(run_dir: str | Path, overrides: Sequence[str] = (), trust: Sequence[str
     return session.test()[0] | {"changed": changed, "same_data": source.fingerprint() == folder.record()["fingerprint"]}
 
 
-def _fit(options: Options, source: TaskSource, folder: RunFolder) -> RunFolder:
+def _fit(options: Options, source: TaskSource, folder: RunFolder, reopened: bool = False) -> RunFolder:
     config = options.config
     if folder.started:
-        _require_same_run(folder, config, source)
+        _require_same_run(folder, config, source, reopened)
         if folder.finished:
             return folder
     session = Session(options, source, source.spec)
@@ -87,7 +87,7 @@ def _fit(options: Options, source: TaskSource, folder: RunFolder) -> RunFolder:
             stack.enter_context(folder.locked())
             if not folder.started:
                 folder.start(config, _record(config, source))
-            _require_same_run(folder, config, source)  # another command may have had the folder until now
+            _require_same_run(folder, config, source, reopened)  # another command may have had the folder until now
             if folder.finished:
                 return folder
             dashboard.open(folder)
@@ -130,17 +130,20 @@ def _pretraining_stage(session: Session) -> Options | None:
     return parse(pretraining.recipe(config, shares), interpolate=False)
 
 
-def _require_same_run(folder: RunFolder, config: Config, source: TaskSource) -> None:
+def _require_same_run(folder: RunFolder, config: Config, source: TaskSource, reopened: bool) -> None:
     changed, record = differences(folder.config(), config), folder.record()
     changes = [f"--{name} was {old}, now {new}" for name, (old, new) in changed.items()]
     if record["fingerprint"] != source.fingerprint():
         changes.append("the data is different")
-    if config["init_from"] and RunFolder(config["init_from"]).started and record.get("start") != start_digest(config):
+    # A run that is named by its folder alone, and has saved weights of its own, is done with its start.
+    start, saved = config["init_from"], folder.finished or folder.last_file.exists()
+    past_start = reopened and saved and start == folder.config()["init_from"]
+    if start and not past_start and RunFolder(start).started and record.get("start") != start_digest(config):
         changes.append("--init_from has other weights")
     if changes:
         raise MetaProxError(
             f"{folder.path} holds another run: {'; '.join(changes)}. "
-            "Repeat the command that started it, or use another --run_dir."
+            "To continue that one, pass --run_dir with no experiment or settings. For a new run, use another --run_dir."
         )
 
 

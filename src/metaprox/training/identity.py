@@ -1,7 +1,9 @@
 """Which settings decide a run's result, and the name that follows from them."""
 
 import hashlib
+import inspect
 import json
+import pkgutil
 from pathlib import Path
 from typing import Any
 
@@ -34,19 +36,21 @@ def identity(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
-    """Both values of each setting that differs.
-
-    One that `old` lacks came with a later release, whose new options default to null. Nothing is known of those that
-    it lacks because a class was swapped, or because the user has extended their own class.
-    """
+    """Both values of each setting that differs. One that `old` lacks came later, and `old` ran as its default does."""
     before, after = identity(old), identity(new)
-    unknown = tuple(
-        name.removesuffix("class_path")
-        for name, path in after.items()
-        if name.endswith(".class_path") and not (path == before.get(name) and path.startswith("metaprox."))
-    )
-    known = {name: value for name, value in after.items() if name in before or not name.startswith(unknown)}
-    return {name: (before.get(name), value) for name, value in known.items() if before.get(name) != value}
+    before |= {name: _implied(name, before, after) for name in after.keys() - before.keys()}
+    return {name: (before[name], value) for name, value in after.items() if before[name] != value}
+
+
+def _implied(name: str, before: dict[str, Any], after: dict[str, Any]) -> Any:
+    """The default of an option that `before` lacks, or its value in `after` if there is none to compare with."""
+    section, _, option = name.rpartition(".")
+    if (path := after.get(f"{section}.class_path")) is None:
+        return None if section in ("model", "pretrain", "early_stopping") else after[name]  # new ones default to null
+    if path != before.get(f"{section}.class_path"):
+        return after[name]
+    parameter = inspect.signature(pkgutil.resolve_name(path)).parameters.get(option)
+    return parameter.default if parameter and isinstance(parameter.default, int | float | str | None) else after[name]
 
 
 def recipe_digest(config: dict[str, Any], fingerprint: str) -> str:

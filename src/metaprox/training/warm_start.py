@@ -27,10 +27,11 @@ def start_digest(config: Config) -> str:
 
 
 def load_start(method: Method, config: Config, start: RunFolder) -> None:
-    """Load the backbone, and the rest too if the method has the same settings."""
-    weights = start.best()["weights"]
+    """Load the backbone, and the rest too if the method has the same settings and features."""
+    weights, changed = start.best()["weights"], differences(start.config(), config)
+    same_method = not any(name.startswith(("model.method.", "model.backbone.moments")) for name in changed)
     try:
-        if not any(name.startswith("model.method.") for name in differences(start.config(), config)):
+        if same_method:
             method.load_state_dict(weights)
         else:
             own = {name.removeprefix("backbone."): weights[name] for name in weights if name.startswith("backbone.")}
@@ -48,6 +49,8 @@ def load_training_classes(method: Method, weights: Mapping[str, Tensor]) -> None
                 "The recall prior needs whole-class pretraining. Set --pretrain.steps, point --init_from at a run's "
                 "pretrain folder, or use --model.method.prior=centroid."
             )
-        if method.features - classes.shape[1] == count_moments(method.backbone):  # pretraining goes without them
-            classes = pad(classes, (0, method.features - classes.shape[1]))
+        # Pretraining goes without second moments, so the classes have zeros in their place, to be added or cut.
+        missing = method.features - classes.shape[1]
+        if missing == count_moments(method.backbone) or (missing < 0 and not classes[:, missing:].any()):
+            classes = pad(classes, (0, missing))
         prior.load_state_dict({"classes": classes}, strict=False)

@@ -58,7 +58,7 @@ pretrain:
   cosine_scale: null
   val_check_interval: 1000
 wandb:
-  mode: offline
+  mode: disabled
   project: metaprox
   entity: null
 trainer:

@@ -1,0 +1,108 @@
+experiment: omniglot
+method: minibatchprox
+seed_everything: 0
+init_from: null
+data:
+  class_path: metaprox.data.Omniglot
+  init_args:
+    root: data
+    shots: 1
+    queries: 15
+    tasks_per_step: 4
+    val_tasks: 100
+    test_tasks: 600
+    workers: 0
+    ways: 5
+    train_ways: null
+    train_shots: null
+    train_queries: null
+    augment: true
+    sampler: learn2learn
+    whole_class_batch: 0
+    download: false
+model:
+  backbone:
+    class_path: metaprox.nn.backbones.Conv4
+    init_args:
+      width: 64
+      pool: null
+      final_relu: true
+      moments: null
+  method:
+    class_path: metaprox.methods.reptile.Reptile
+    init_args:
+      steps: 8
+      test_steps: 50
+      rate: 0.001
+      lam: 0.1
+      adam: true
+      batch: 10
+      transductive: false
+  optimizer: sgd
+  lr: 1.0
+  backbone_lr_factor: 1.0
+  momentum: 0.0
+  weight_decay: 0.0
+  schedule: linear
+  halve_every: 2500
+  warmup: 0
+  clip_norm: null
+  compile: null
+early_stopping:
+  patience: 10
+  min_delta: 0.0
+pretrain:
+  steps: 0
+  batch: 128
+  lr: 0.1
+  weight_decay: 0.0005
+  rotation: 0.0
+  label_smoothing: 0.0
+  cosine_scale: null
+  val_check_interval: 1000
+wandb:
+  mode: disabled
+  project: metaprox
+  entity: null
+trainer:
+  accelerator: auto
+  strategy: auto
+  devices: 1
+  num_nodes: 1
+  precision: null
+  logger: false
+  callbacks: null
+  fast_dev_run: false
+  max_epochs: null
+  min_epochs: null
+  max_steps: 1000
+  min_steps: null
+  max_time: null
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  limit_predict_batches: null
+  overfit_batches: 0.0
+  val_check_interval: 500
+  check_val_every_n_epoch: null
+  num_sanity_val_steps: null
+  log_every_n_steps: 50
+  enable_checkpointing: null
+  enable_progress_bar: false
+  enable_model_summary: false
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+  gradient_clip_algorithm: null
+  deterministic: null
+  benchmark: null
+  inference_mode: true
+  use_distributed_sampler: true
+  profiler: null
+  detect_anomaly: false
+  barebones: false
+  plugins: null
+  sync_batchnorm: false
+  reload_dataloaders_every_n_epochs: 0
+  default_root_dir: null
+  enable_autolog_hparams: true
+  model_registry: null

@@ -1,5 +1,3 @@
-extends: sine_tuned
+extends: sine_noisy_tuned
 data:
-  init_args: {noise: uniform, tasks_per_step: 64}
-model: {lr: 5.0e-3, clip_norm: 1}
-trainer: {max_steps: 20000}
+  init_args: {noise: uniform}

@@ -9,14 +9,14 @@ sine_tuned:
   model:
     method:
       init_args: {learn_lam: true, lam: 0.1}
-sine_uniform_noise_tuned:
-  model:
-    method:
-      init_args: {lam: 1.0, prior: refined}
 sine_noisy_tuned:
   model:
     method:
-      init_args: {lam: 1.0, prior: conditioned}
+      init_args: {prior: conditioned, learn_lam: true}
+sine_uniform_noise_tuned:
+  model:
+    method:
+      init_args: {prior: refined}
 qmul_tuned:
   model:
     method:

@@ -60,6 +60,11 @@ def test_conv3_equals_three_dilated_convolutions(side):
     torch.testing.assert_close(network(images), x.flatten(1))
 
 
+def test_an_mlp_uses_the_activation_that_it_is_given():
+    network, x = MLP((3,), final_relu=True, activation="tanh"), torch.randn(5, 3)
+    torch.testing.assert_close(network(x), network[2](network[0](x).tanh()).tanh())
+
+
 def test_conv3_drops_features_in_training_alone():
     torch.manual_seed(0)
     network, images = Conv3((3, 60, 60), dropout=0.25), torch.randn(16, 3, 60, 60)

@@ -1,6 +1,7 @@
 """Networks that map a batch of inputs to (batch, features). Each takes the shape of one input first."""
 
 import math
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -28,12 +29,23 @@ class Identity(nn.Flatten):
 
 
 class MLP(nn.Sequential):
-    """`depth` layers of `width` units with ReLU between them, and after the last if `final_relu`."""
+    """`depth` layers of `width` units with ReLU between them, and after the last if `final_relu`.
 
-    def __init__(self, input_shape: tuple[int, ...], width: int = 40, depth: int = 2, final_relu: bool = False) -> None:
+    `activation` puts a smooth function in ReLU's place.
+    """
+
+    def __init__(
+        self,
+        input_shape: tuple[int, ...],
+        width: int = 40,
+        depth: int = 2,
+        final_relu: bool = False,
+        activation: Literal["silu", "gelu", "tanh"] | None = None,
+    ) -> None:
+        unit = {None: nn.ReLU, "silu": nn.SiLU, "gelu": nn.GELU, "tanh": nn.Tanh}[activation]
         layers: list[nn.Module] = [nn.Flatten()] if len(input_shape) > 1 else []
         for inputs in [math.prod(input_shape)] + [width] * (depth - 1):
-            layers += [nn.Linear(inputs, width), nn.ReLU()]
+            layers += [nn.Linear(inputs, width), unit()]
         super().__init__(*(layers if final_relu else layers[:-1]))
 
 

@@ -1,7 +1,7 @@
 # A few nearly singular tasks make up most of the error, so the features are smooth and gradients clipped.
 extends: sine
 data:
-  init_args: {tasks_per_step: 80, val_tasks: 10000}
+  init_args: {tasks_per_step: 48, val_tasks: 10000}
 model:
   backbone:
     init_args: {activation: tanh}

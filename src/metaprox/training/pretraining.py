@@ -49,6 +49,6 @@ class Pretraining:
             "trainer": {"max_steps": self.steps, "val_check_interval": self.val_check_interval},
         }
         recipe = merge(config, stage)
-        if recipe["model"]["backbone"].get("init_args", {}).get("moments"):  # trained on, they transfer less well
+        if recipe["model"]["backbone"].get("init_args", {}).get("moments"):  # training on them lost accuracy
             recipe = merge(recipe, {"model": {"backbone": {"init_args": {"moments": None}}}})
         return recipe

@@ -114,8 +114,9 @@ class Conv4(_ConvNet):
         for inputs, stride in ((input_shape[0], 2), (width, 2), (width, 2), (width, 2 if moments is None else 1)):
             # ReLU commutes with max-pooling, and after it has a quarter of the work.
             layers += [*_conv_norm(inputs, width), nn.MaxPool2d(2, stride), nn.ReLU()]
-        pooling = _pooling(pool)
-        if moments is not None:
+        if moments is None:
+            pooling = _pooling(pool)
+        else:
             cells = pool or tuple(side // 16 for side in input_shape[1:])  # as many as stride 2 gives
             pooling = [WithMoments(width, moments, nn.AdaptiveAvgPool2d(cells))]
         super().__init__(input_shape, 16, *(layers if final_relu else layers[:-1]), *pooling)

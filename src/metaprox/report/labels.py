@@ -19,11 +19,8 @@ def label_groups(sections: Sequence[Sequence[Group]]) -> tuple[dict[Group, str],
     The sections are the columns of one table, so groups with the same method and label form a row.
     """
     groups = [group for section in sections for group in section]
-    settings, shipped = {group: _settings(group) for group in groups}, {group: _shipped(group) for group in groups}
-    for group in groups:  # a run that predates an option of today's recipe went without it
-        for part in NETWORK:
-            if settings[group].get(f"{part}class_path") == shipped[group].get(f"{part}class_path"):
-                settings[group] |= {n: settings[group].get(n) for n in shipped[group] if n.startswith(part)}
+    shipped = {group: _shipped(group) for group in groups}
+    settings = {group: _settings(group, shipped[group]) for group in groups}
     # The files in conf/ leave most settings to their class's default, so a change there shows only by comparison,
     # or in what `fit` recorded.
     seen = defaultdict(set)
@@ -72,14 +69,18 @@ def _oddities(group: Group, section: Sequence[Group]) -> list[str]:
     return ["transductive", *parts] if group.result["transductive"] else parts
 
 
-def _settings(group: Group) -> Settings:
+def _settings(group: Group, shipped: Settings) -> Settings:
     shown_elsewhere = {
         "experiment",
         "method",
         "seed_everything",
         *(f"data.{name}" for name in (*group.protocol, "class_path")),
     }
-    return {name: value for name, value in identity(group.config).items() if name not in shown_elsewhere}
+    settings = {name: value for name, value in identity(group.config).items() if name not in shown_elsewhere}
+    for part in NETWORK:  # a run that predates an option of today's recipe went without it
+        if settings.get(f"{part}class_path") == shipped.get(f"{part}class_path"):
+            settings |= {name: settings.get(name) for name in shipped if name.startswith(part)}
+    return settings
 
 
 def _shipped(group: Group) -> Settings:

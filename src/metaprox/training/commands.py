@@ -131,13 +131,13 @@ def _pretraining_stage(session: Session) -> Options | None:
 
 
 def _require_same_run(folder: RunFolder, config: Config, source: TaskSource, reopened: bool) -> None:
-    changed, record = differences(folder.config(), config), folder.record()
-    changes = [f"--{name} was {old}, now {new}" for name, (old, new) in changed.items()]
+    saved, record = folder.config(), folder.record()
+    changes = [f"--{name} was {old}, now {new}" for name, (old, new) in differences(saved, config).items()]
     if record["fingerprint"] != source.fingerprint():
         changes.append("the data is different")
     # A run that is named by its folder alone, and has saved weights of its own, is done with its start.
-    start, saved = config["init_from"], folder.finished or folder.last_file.exists()
-    past_start = reopened and saved and start == folder.config()["init_from"]
+    start = config["init_from"]
+    past_start = reopened and (folder.finished or folder.last_file.exists()) and start == saved["init_from"]
     if start and not past_start and RunFolder(start).started and record.get("start") != start_digest(config):
         changes.append("--init_from has other weights")
     if changes:

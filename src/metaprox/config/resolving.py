@@ -55,8 +55,6 @@ class Resolver:
         saved = folder.config() if folder and folder.started and folder.record()["format"] == 1 else {}
         if saved.get("experiment") == experiment:
             names, earlier = (recipes.experiment_behind(saved), names[1]), _kept_from_format_1(saved)
-        elif folder and folder.started and flatten(folder.config()).get("model.method.legacy"):
-            earlier = {"model": {"method": {"init_args": {"legacy": True}}}}
         if names == ("table", "metaprox") and _asks_for_network(options, files):
             log.warning("These settings are those of a network, so the experiment is table_network.")
             names = "table_network", "metaprox"
@@ -129,7 +127,7 @@ def _asks_for_network(overrides: Sequence[str], files: Sequence[Path]) -> bool:
     given = {name: value for layer in layers for name, value in flatten(layer).items()}
     given |= dict(option.removeprefix("--").partition("=")[::2] for option in parsing.joined(overrides))
     start = RunFolder(str(given.get("init_from")))
-    is_own = [name.endswith((".robust", ".legacy", ".help")) for name in given if f"{name}.".startswith(NETWORK)]
+    is_own = [name.endswith((".robust", ".help")) for name in given if f"{name}.".startswith(NETWORK)]
     return not all(is_own) or (start.started and not start.spec().folds)
 
 

@@ -45,7 +45,7 @@ def finish_table(folder: RunFolder, table: Table, method: Method, saved: Saved) 
 
 def _seen_rows(table: Table, unembedded: Table, method: Method) -> dict[str, Tensor]:
     """With which intervals stay wide enough where the support rows were training rows."""
-    if not isinstance(method, Posterior) or method.of_classes or method.legacy:
+    if not isinstance(method, Posterior) or method.of_classes:
         return {}
     shots = min(table.most_shots("val"), _MOST_SEEN_SHOTS)
     rows = table.pick("val", np.arange(_SEEN_EPISODES), EVALUATION_SEED, shots)

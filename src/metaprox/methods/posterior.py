@@ -44,14 +44,13 @@ class Posterior(EmbeddingMethod):
 
     Args:
         robust: Whether a support row that the others cannot explain counts less.
-        legacy: Be the learner of the first runs of format 2, which such a run needs to resume or be tested again.
     """
 
     gives_spread = True
     keeps_support = False
     seen: SeenRows | None = None  # a finished run's
 
-    def __init__(self, backbone: nn.Module, spec: TaskSpec, robust: bool = True, legacy: bool = False) -> None:
+    def __init__(self, backbone: nn.Module, spec: TaskSpec, robust: bool = True) -> None:
         if not spec.folds:
             raise MetaProxError("This method is for a table with --data.folds of 2 or more.")
         if list(backbone.parameters()):
@@ -59,7 +58,7 @@ class Posterior(EmbeddingMethod):
         super().__init__(backbone, spec)
         prior, self.robust, self.of_classes = BlendedPrior(spec), robust, spec.kind == "classification"
         self.kernel, self.prior = SumKernel(prior.experts), prior
-        self.features, self._evidence, self.legacy = sum(prior.experts.sizes), 1, legacy
+        self.features, self._evidence = sum(prior.experts.sizes), 1
         self.settings = Folded(
             spec.folds,
             outliers=Setting([math.log(0.1)] * 2),
@@ -69,7 +68,7 @@ class Posterior(EmbeddingMethod):
 
     def fit_prior(self, rows: Rows, seed: int) -> Tensor:
         self._evidence = int(rows.tasks.bincount().clamp(max=_ROWS_THAT_COUNT).sum())
-        return self.prior.experts.fit(rows, seed, self.legacy)
+        return self.prior.experts.fit(rows, seed)
 
     def pooled(self, x: Tensor) -> Tensor:
         return self.prior.pooled(self.embed(x))

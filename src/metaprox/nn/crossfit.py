@@ -24,6 +24,7 @@ _BOOSTING |= {"force_col_wise": True, "deterministic": True, "num_threads": 1, "
 _TREE_BLUR = 0.7  # beside the network's, and only on the numbers of the trees that are fitted across tasks
 _LEAN = 20.0  # the precision of a prior on each share
 _NETWORK_STEPS, _NETWORK_CHECKS, _PAIRS, _AVERAGED_STEPS = 300, 10, 96, 25
+_NETWORK_RATE, _NETWORK_DECAY = 0.02, 0.3
 
 
 class Runs:
@@ -54,8 +55,8 @@ class CrossFit:
     Classes are fitted as logits, which are one column if there are two classes, less `base`.
     """
 
-    def __init__(self, rows: Rows, spec: TaskSpec, seed: int, legacy: bool = False) -> None:
-        self.folds, self.seed, self.fold, self.legacy = spec.folds, seed, rows.folds.numpy(), legacy
+    def __init__(self, rows: Rows, spec: TaskSpec, seed: int) -> None:
+        self.folds, self.seed, self.fold = spec.folds, seed, rows.folds.numpy()
         self.is_regression, tasks = spec.kind == "regression", rows.tasks.numpy()
         self.tasks = self.runs = Runs(tasks)
         self.trains = np.arange(spec.folds + 1)[:, None] != self.fold
@@ -167,7 +168,7 @@ class CrossFit:
             return [], self.held_out(lambda *_: 0)
         settings = _BOOSTING | {"num_class": outputs, "seed": self.seed % 2**31, "max_bin_by_feature": bins}
         settings |= {"min_sum_hessian_in_leaf": 10 * unit, "lambda_l2": 5 * unit}
-        blur = _TREE_BLUR * self._blur(x) * ((x != 0) & (x != 1)).any(0) * (start is None and not self.legacy)
+        blur = _TREE_BLUR * self._blur(x) * ((x != 0) & (x != 1)).any(0) * (start is None)
         noise = blur * np.random.default_rng(self.seed).standard_normal(x.shape, np.float32) if blur.any() else 0
         data = lightgbm.Dataset(x + noise, np.zeros(len(x)), params=settings).construct()
         boosters = [lightgbm.Booster(settings, data) for _ in self.trains]
@@ -196,12 +197,11 @@ class CrossFit:
         """The layers of the members that each lack a fold, and the held-out values."""
         generator, members = torch.Generator().manual_seed(self.seed), len(self.trains)
         # The members start apart, so that their mean is an ensemble. Each is an average over its latest steps.
-        seeds, rate, decay, memory = (1, 0.01, 0.05, 1) if self.legacy else (members, 0.02, 0.3, _AVERAGED_STEPS)
-        layers = [torch.randn(seeds, *shape, generator=generator) / shape[0] ** 0.5 for shape in shapes]
+        layers = [torch.randn(members, *shape, generator=generator) / shape[0] ** 0.5 for shape in shapes]
         layers[-1] *= 0.1
-        layers = [layer.repeat(members // seeds, 1, 1).requires_grad_() for layer in layers]
+        layers = [layer.requires_grad_() for layer in layers]
         averages = [layer.detach().clone() for layer in layers]
-        optimizer = torch.optim.AdamW(layers, betas=(0.9, 0.98), weight_decay=decay, fused=True)
+        optimizer = torch.optim.AdamW(layers, betas=(0.9, 0.98), weight_decay=_NETWORK_DECAY, fused=True)
         trains, targets, base = (torch.tensor(part).float() for part in (self.trains, self.targets, self.base))
         starts, sizes = (torch.from_numpy(self.runs.spread(part)) for part in (self.runs.starts, self.runs.sizes))
         blur = torch.from_numpy(self._blur(x.numpy()))
@@ -224,13 +224,13 @@ class CrossFit:
         between_checks = math.ceil(min(_NETWORK_STEPS, len(x)) / _NETWORK_CHECKS)
         checked, least, best = pairs(min(1000, 4 * len(x))), math.inf, averages
         for step in range(steps := between_checks * _NETWORK_CHECKS):
-            optimizer.param_groups[0]["lr"] = rate * min(1, 2 * (1 - step / steps))
+            optimizer.param_groups[0]["lr"] = _NETWORK_RATE * min(1, 2 * (1 - step / steps))
             rows, noise = pairs(_PAIRS), blur * torch.randn(_PAIRS, len(blur), generator=generator)
             optimizer.zero_grad()
             (losses(layers, rows, noise) * trains[:, rows].amin(1, keepdim=True)).mean().backward()
             optimizer.step()
             for average, layer in zip(averages, layers, strict=True):
-                average.lerp_(layer.detach(), 1 / min(memory, step + 1))
+                average.lerp_(layer.detach(), 1 / min(_AVERAGED_STEPS, step + 1))
             if (step + 1) % between_checks == 0:
                 error = float((losses(averages, checked) * (1 - trains[:, checked]))[: self.folds].mean())
                 if error < least:

@@ -144,10 +144,10 @@ class Experts(nn.Module):
     def _seasons(self, x: Tensor, time: Tensor) -> Tensor:
         return torch.cat([x[:, -1:], waves(time, self.frequencies)], 1)
 
-    def fit(self, rows: Rows, seed: int, legacy: bool = False) -> Tensor:
+    def fit(self, rows: Rows, seed: int) -> Tensor:
         """Learn from all rows, and embed each as models that never saw its task do. A backtest adds a second view."""
         self.cpu()
-        fit, time = CrossFit(rows, self.spec, seed, legacy), rows.inputs[:, -1:] * self.timed
+        fit, time = CrossFit(rows, self.spec, seed), rows.inputs[:, -1:] * self.timed
         x, ranks = self._learn_inputs(rows.inputs[:, : rows.inputs.shape[1] - self.timed], fit)
         design = torch.cat([x, ranks], 1).numpy()
         if self.timed:  # the seasons have a model of their own, and a trend in the rank of time would stop at its end
@@ -171,7 +171,8 @@ class Experts(nn.Module):
         # Finely cut, a season's phase would let trees pick out single dates, and repeat their shocks.
         bins = [255] * (x.shape[1] - self.seasonal_inputs - 1) + [8] * self.seasonal_inputs + [255]
         with ThreadPoolExecutor(1 if os.environ.get("OMP_NUM_THREADS") == "1" else 3) as pool:
-            boosted = [pool.submit(fit.boost, (x * shown).numpy(), bins, start) for start in (None, within)]
+            for_trees = (x * shown).numpy()
+            boosted = [pool.submit(fit.boost, for_trees, bins, start) for start in (None, within)]
             shapes = [layer.shape[1:] for layer in self._layers]
             shown = torch.cat([shown, shown[self.few]])
             inputs = torch.cat([x.clamp(-4, 4), ranks], 1) * shown
@@ -198,7 +199,7 @@ class Experts(nn.Module):
         """Each member's values, and which seasons the tasks share."""
         weights, values = fit.ridge(design, start, fit.tasks, penalties=(_SEASON_PENALTY,))
         shares: Array = np.ones(len(self.frequencies))
-        if fit.is_regression and not fit.legacy:
+        if fit.is_regression:
             residuals, powers = fit.targets - values[fit.folds], np.square(weights[2:]).reshape(2, -1).sum(0)
             residuals -= fit.tasks.spread(fit.tasks.means(residuals))
             shares = season_shares(time, residuals[:, 0], powers, self.frequencies.numpy(), self.season_of)

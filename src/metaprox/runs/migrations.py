@@ -67,14 +67,6 @@ def _keep_table_columns(config: Content) -> Content:
     return config
 
 
-def _keep_table_prior(config: Content) -> Content:
-    """A test fits the table learner's plain models again, and must do so as the run did."""
-    method = config["model"].get("method") if isinstance(config["model"], dict) else None
-    if isinstance(method, dict) and method.get("class_path") == "metaprox.methods.posterior.Posterior":
-        _fill(method.get("init_args"), {"legacy": True})
-    return config
-
-
 def migrate_schema(schema: Content, config: Content) -> Content:
     """The schema in an `inference.json` of format 1 lacks what follows."""
     options = config["data"].get("init_args", {})
@@ -93,4 +85,4 @@ FORMAT_VERSION = 2
 def migrate_config(config: Content, version: int) -> Content:
     for step in range(version, FORMAT_VERSION):
         config = _CONFIG_STEPS[step](config)
-    return _keep_table_prior(config)
+    return config

@@ -136,21 +136,29 @@ limits:
 # statistics of the queries.
 benchmarks:
   - title: Omniglot 5-way
-    note: &omniglot >-
-      Accuracy in %. The published scores come from far longer runs. MAML, FOMAML, iMAML and Reptile were published on
-      random splits of the characters, with 1,200 to train on, where Vinyals' split has 1,028.
+    note: &vinyals Accuracy in %, on Vinyals' split.
     columns:
       - {title: 1-shot, protocol: {data: Omniglot, ways: 5, shots: 1, queries: 15}}
       - {title: 5-shot, protocol: {data: Omniglot, ways: 5, shots: 5, queries: 15}}
-    rows: {reptile: ["95.39", "98.90"], protonet: ["98.8", "99.7"]}
-    transductive: {maml: ["98.7", "99.9"], fomaml: ["98.3", "99.2"], imaml: ["99.16", "99.67"], reptile: ["97.68", "99.48"]}
+    rows: {matchingnet: ["98.1", "98.9"], protonet: ["98.8", "99.7"]}
   - title: Omniglot 20-way
-    note: *omniglot
+    note: *vinyals
     columns:
       - {title: 1-shot, protocol: {data: Omniglot, ways: 20, shots: 1, queries: 15}}
       - {title: 5-shot, protocol: {data: Omniglot, ways: 20, shots: 5, queries: 15}}
-    rows: {reptile: ["88.14", "96.65"], protonet: ["96.0", "98.9"]}
-    transductive: {maml: ["95.8", "98.9"], fomaml: ["89.4", "97.9"], imaml: ["94.46", "98.69"], reptile: ["89.43", "97.12"]}
+    rows: {matchingnet: ["93.8", "98.5"], protonet: ["96.0", "98.9"]}
+  - title: Omniglot's random split, 5-way
+    note: Accuracy in %. Each paper draws its own 1,200 characters to train on, and trains for far longer.
+    columns:
+      - {title: 1-shot, protocol: {data: Omniglot, split: random, ways: 5, shots: 1, queries: 15}}
+      - {title: 5-shot, protocol: {data: Omniglot, split: random, ways: 5, shots: 5, queries: 15}}
+    rows: {reptile: ["95.39", "98.90"]}
+    transductive:
+      maml: ["98.7", "99.9"]
+      fomaml: ["98.3", "99.2"]
+      imaml: ["99.16", "99.67"]
+      reptile: ["97.68", "99.48"]
+      relationnet: ["99.6", "99.8"]
   - title: CIFAR-FS with Conv4, 5-way
     backbone: Conv4
     note: Accuracy in %. R2D2's published score is with a wider network.

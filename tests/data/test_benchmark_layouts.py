@@ -19,9 +19,13 @@ from metaprox.config import recipes
 from metaprox.data import CIFARFS, CUB, FC100, MiniImageNet, Omniglot, TieredImageNet
 from metaprox.data.benchmarks import cifar
 from metaprox.data.benchmarks.downloads import Remote
+from metaprox.data.benchmarks.omniglot import random_splits
 from metaprox.data.benchmarks.pickles import read_pickle
 from metaprox.data.benchmarks.visiting import benchmark_to_test
+from metaprox.data.source import SPLITS
 from metaprox.errors import MetaProxError
+
+LEAKING_SPLITS = [("vinyals", "lake"), ("vinyals", "random"), ("lake", "random"), ("random", "vinyals")]
 
 
 def prepared(source, root, **options):
@@ -131,9 +135,28 @@ def test_lakes_split_tests_every_evaluation_alphabet(benchmarks, tmp_path):
         assert source.protocol().get("split", "vinyals") == split
 
 
+def test_the_random_split_has_the_published_sizes_in_any_order_and_cuts_across_alphabets():
+    names = [f"Alphabet{number // 33}/character{number % 33:02}" for number in range(1623)]
+    homes = random_splits(names)
+    assert [homes.count(split) for split in SPLITS] == [1100, 100, 423]
+    assert random_splits(names[::-1]) == homes[::-1]
+    assert all({"train", "test"} <= set(homes[first : first + 33]) for first in range(0, 1617, 33))
+
+
+def test_the_random_split_is_other_data_with_each_character_in_one_part(benchmarks):
+    usual, shuffled = (prepared(Omniglot, benchmarks, split=split) for split in ("vinyals", "random"))
+    before, after = ([name for part in SPLITS for name in source.classes(part)] for source in (usual, shuffled))
+    assert sorted(before) == sorted(after) and before != after
+    assert shuffled.protocol()["split"] == "random" and shuffled.fingerprint() != usual.fingerprint()
+
+
 @pytest.mark.parametrize(
     ("trained", "tested"),
-    [(CIFARFS(), FC100()), (TieredImageNet(), MiniImageNet()), (Omniglot(), Omniglot(split="lake"))],
+    [
+        (CIFARFS(), FC100()),
+        (TieredImageNet(), MiniImageNet()),
+        *((Omniglot(split=trained), Omniglot(split=tested)) for trained, tested in LEAKING_SPLITS),
+    ],
 )
 def test_a_benchmark_that_shares_the_training_classes_is_refused(trained, tested):
     with pytest.raises(MetaProxError, match="trained on some of the classes"):

@@ -31,11 +31,17 @@ def test_transductive_rows_are_ranked_and_compared_only_with_each_other(tmp_path
 
 
 def test_a_published_score_stands_only_beside_a_run_with_its_kind_of_batch_norm(add_images, written):
-    omniglot = {"experiment": "omniglot", "protocol": {"data": "Omniglot"}}
+    omniglot = {"experiment": "omniglot", "protocol": {"data": "Omniglot", "split": "random"}}
     add_images(0.9, "maml", **omniglot), add_images(0.95, "maml", **omniglot, transductive=True)
-    column = written().column("Omniglot 5-way", "1-shot")
+    column = written().column("Omniglot's random split, 5-way", "1-shot")
     assert (column["MAML"], column["MAML (transductive)"]) == ("90.00 ± 5.00†", "95.00 ± 5.00† / published: 98.7")
-    assert column["ProtoNet"] == "not run / published: 98.8"
+    assert column["Reptile"] == "not run / published: 95.39"
+
+
+def test_a_published_score_stands_only_beside_a_run_on_its_split(add_images, written):
+    add_images(0.9, "maml", experiment="omniglot", protocol={"data": "Omniglot"}, transductive=True)
+    column = written().column("Omniglot 5-way", "1-shot")
+    assert (column["MAML (transductive)"], column["ProtoNet"]) == ("90.00 ± 5.00†", "not run / published: 98.8")
 
 
 @pytest.mark.parametrize(

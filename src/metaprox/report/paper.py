@@ -10,7 +10,7 @@ from metaprox.config.recipes import CONF
 
 Protocol = dict[str, Any]
 
-_UNPUBLISHED = {"partial", "dirichlet", "split"}  # no published figure is for a protocol with one of these
+_DEPARTURES = {"partial", "dirichlet", "split"}  # a protocol with one of these fits only a column that names it
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,9 @@ class Column:
     title: str
     protocol: Protocol
     experiment: str = ""
+
+    def fits(self, protocol: Protocol) -> bool:
+        return self.protocol.items() <= protocol.items() and protocol.keys() & _DEPARTURES <= self.protocol.keys()
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,9 @@ class PaperTable:
     memory_gb: float = 0
 
     def column_of(self, protocol: Protocol, backbone: str) -> int | None:
-        if self.backbone not in (None, backbone) or protocol.keys() & _UNPUBLISHED:
+        if self.backbone not in (None, backbone):
             return None
-        return next((i for i, column in enumerate(self.columns) if column.protocol.items() <= protocol.items()), None)
+        return next((i for i, column in enumerate(self.columns) if column.fits(protocol)), None)
 
 
 @cache

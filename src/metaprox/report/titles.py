@@ -8,6 +8,7 @@ from metaprox.report.groups import Group
 
 SIZES = ("ways", "shots")
 _LAST_RESORTS = {"experiment", "fingerprint"}
+_SPLITS = {"lake": "Lake's split", "random": "random split"}
 
 
 def size(protocol: paper.Protocol) -> str:
@@ -23,7 +24,7 @@ def origin(group: Group) -> list[str]:
     protocol = group.protocol
     parts = [
         group.data,
-        "split" in protocol and f"{str(protocol['split']).title()}'s split",
+        "split" in protocol and _SPLITS.get(protocol["split"], f"split {protocol['split']}"),
         "dirichlet" in protocol and f"unbalanced queries (Dirichlet {protocol['dirichlet']:g})",
         "partial" in protocol and "a partial copy",
         group.trained_on and f"trained on {group.trained_on}",

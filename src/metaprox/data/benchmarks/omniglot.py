@@ -1,7 +1,9 @@
 """Handwritten characters of 50 alphabets (Lake et al., 2015)."""
 
+import hashlib
 import zipfile
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
@@ -24,7 +26,8 @@ REMOTES = {
 }
 VAL_ALPHABETS = {"Armenian", "Bengali", "Early_Aramaic", "Hebrew", "Mkhedruli_(Georgian)"}
 FIRST_TEST_CHARACTER = "Gurmukhi/character42"
-TURNS = 4
+CHARACTERS = {"vinyals": (1028, 172, 423), "lake": (792, 172, 659), "random": (1100, 100, 423)}
+DRAWINGS, TURNS = 20, 4
 
 
 def vinyals_split(part: str, character: str) -> Split:
@@ -39,7 +42,12 @@ def lake_split(part: str, character: str) -> Split:
     return "test" if part == "images_evaluation" else vinyals_split(part, character)
 
 
-DIVISIONS = {"vinyals": vinyals_split, "lake": lake_split}
+def random_splits(characters: list[str]) -> list[Split]:
+    """The split of each, in the shares of Finn et al. (2017). Their names' hashes shuffle them alike everywhere."""
+    order = sorted(characters, key=lambda name: hashlib.sha256(name.encode()).digest())
+    train, val, _ = (len(order) * count // sum(CHARACTERS["random"]) for count in accumulate(CHARACTERS["random"]))
+    places = {name: place for place, name in enumerate(order)}
+    return ["train" if places[name] < train else "val" if places[name] < val else "test" for name in characters]
 
 
 @dataclass(kw_only=True, eq=False)
@@ -49,18 +57,19 @@ class Omniglot(ImageBenchmark):
     Args:
         augment: Shift training images by up to 2 pixels.
         download: Fetch the two archives if they are missing.
-        split: That of Vinyals et al. (2016), or Lake et al.'s own into background and evaluation alphabets.
+        split: That of Vinyals et al. (2016), Lake et al.'s own into background and evaluation alphabets, or a fixed
+            random one of the characters, as in the papers of the MAML family.
     """
 
     augment: bool = False
     download: bool = False
-    split: Literal["vinyals", "lake"] = "vinyals"
+    split: Literal["vinyals", "lake", "random"] = "vinyals"
     collection = "Omniglot"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.split not in DIVISIONS:
-            raise MetaProxError(f"--data.split must be vinyals or lake, not {self.split!r}.")
+        if self.split not in CHARACTERS:
+            raise MetaProxError(f"--data.split must be vinyals, lake or random, not {self.split!r}.")
 
     @property
     def image_format(self) -> ImageFormat:
@@ -68,22 +77,30 @@ class Omniglot(ImageBenchmark):
         return ImageFormat(size=28, mean=(1.0,), std=(-1.0,), shift=2, fill=255, flip=False, colour=0)
 
     def _published_images(self) -> tuple[int, int, int]:
-        return (15_840, 3_440, 13_180) if self.split == "lake" else (20_560, 3_440, 8_460)
+        train, val, test = CHARACTERS[self.split]
+        return DRAWINGS * train, DRAWINGS * val, DRAWINGS * test
 
     def tests_classes_of(self, trained: ImageClasses) -> bool:
-        return isinstance(trained, Omniglot) and (trained.split, self.split) == ("vinyals", "lake")
+        if not isinstance(trained, Omniglot) or trained.split == self.split:
+            return False
+        return (trained.split, self.split) != ("lake", "vinyals")  # background alphabets, then evaluation ones
 
     def protocol(self) -> dict[str, Any]:
-        return super().protocol() | ({"split": "lake"} if self.split == "lake" else {})
+        return super().protocol() | ({} if self.split == "vinyals" else {"split": self.split})
 
     def list_images(self, split: Split) -> Listing:
-        return {
-            name: image_files(character)
+        folders = {
+            f"{alphabet.name}/{character.name}": (part, character)
             for part in REMOTES
             for alphabet in subfolders(self._unpacked(part))
             for character in subfolders(alphabet)
-            if DIVISIONS[self.split](part, name := f"{alphabet.name}/{character.name}") == split
         }
+        if self.split == "random":
+            homes = random_splits(list(folders))
+        else:
+            home_of = lake_split if self.split == "lake" else vinyals_split
+            homes = [home_of(part, name) for name, (part, _) in folders.items()]
+        return {name: image_files(folders[name][1]) for name, home in zip(folders, homes, strict=True) if home == split}
 
     def _unpacked(self, part: str) -> Path:
         root = Path(self.root).expanduser()

@@ -1,6 +1,6 @@
-# The network and inner loop of Nichol et al. (2018), with ten images a class. The rate suits a far shorter run.
-data: {init_args: {tasks_per_step: 5, train_shots: 1, train_queries: 9, augment: false, val_tasks: 100, test_tasks: 600}}
+# The network and inner loop of Nichol et al. (2018), with ten images a class. The rate suits a shorter run.
+data: {init_args: {tasks_per_step: 5, train_shots: 1, train_queries: 9, augment: false, val_tasks: 500}}
 model:
   backbone: {class_path: metaprox.nn.strided.StridedConv4}
-  method: {init_args: {steps: 5, rate: 4.0e-3}}
-trainer: {val_check_interval: 1000}
+  method: {init_args: {steps: 5, rate: 3.0e-3}}
+trainer: {max_steps: 40000, val_check_interval: 8000}

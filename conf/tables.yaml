@@ -148,17 +148,21 @@ benchmarks:
       - {title: 5-shot, protocol: {data: Omniglot, ways: 20, shots: 5, queries: 15}}
     rows: {matchingnet: ["93.8", "98.5"], protonet: ["96.0", "98.9"]}
   - title: Omniglot's random split, 5-way
-    note: Accuracy in %. Each paper draws its own 1,200 characters to train on, and trains for far longer.
+    note: &random >-
+      Accuracy in %. Each paper draws its own 1,200 characters to train on, and trains for far longer. The published
+      transductive scores, and Relation network's, use the batch statistics of as many queries as there are shots.
     columns:
       - {title: 1-shot, protocol: {data: Omniglot, split: random, ways: 5, shots: 1, queries: 15}}
       - {title: 5-shot, protocol: {data: Omniglot, split: random, ways: 5, shots: 5, queries: 15}}
-    rows: {reptile: ["95.39", "98.90"]}
-    transductive:
-      maml: ["98.7", "99.9"]
-      fomaml: ["98.3", "99.2"]
-      imaml: ["99.16", "99.67"]
-      reptile: ["97.68", "99.48"]
-      relationnet: ["99.6", "99.8"]
+    rows: {reptile: ["95.39", "98.90"], relationnet: ["99.6", "99.8"]}
+    transductive: {maml: ["98.7", "99.9"], fomaml: ["98.3", "99.2"], imaml: ["99.16", "99.67"], reptile: ["97.68", "99.48"]}
+  - title: Omniglot's random split, 20-way
+    note: *random
+    columns:
+      - {title: 1-shot, protocol: {data: Omniglot, split: random, ways: 20, shots: 1, queries: 15}}
+      - {title: 5-shot, protocol: {data: Omniglot, split: random, ways: 20, shots: 5, queries: 15}}
+    rows: {reptile: ["88.14", "96.65"]}
+    transductive: {maml: ["95.8", "98.9"], fomaml: ["89.4", "97.9"], imaml: ["94.46", "98.69"], reptile: ["89.43", "97.12"]}
   - title: CIFAR-FS with Conv4, 5-way
     backbone: Conv4
     note: Accuracy in %. R2D2's published score is with a wider network.

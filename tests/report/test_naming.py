@@ -35,7 +35,7 @@ def test_a_published_score_stands_only_beside_a_run_with_its_kind_of_batch_norm(
     add_images(0.9, "maml", **omniglot), add_images(0.95, "maml", **omniglot, transductive=True)
     column = written().column("Omniglot's random split, 5-way", "1-shot")
     assert (column["MAML"], column["MAML (transductive)"]) == ("90.00 ± 5.00†", "95.00 ± 5.00† / published: 98.7")
-    assert column["Reptile"] == "not run / published: 95.39"
+    assert column["Reptile"] == "not run / published: 95.39" and "Omniglot 5-way" not in written().tables
 
 
 def test_a_published_score_stands_only_beside_a_run_on_its_split(add_images, written):

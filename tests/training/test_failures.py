@@ -208,3 +208,17 @@ def test_a_read_only_folder_is_named(tmp_path):
     command = ["fit", f"--run_dir={tmp_path / 'sealed' / 'run'}", *SINE]
     assert runs.exit_code(runs.start(command, log=tmp_path / "log", prepare=faults.give_up_root)) == 1
     assert "metaprox: error: [Errno 13] Permission denied" in (tmp_path / "log").read_text()
+
+
+def test_weights_that_trained_on_the_test_classes_are_refused(data_root, tmp_path):
+    small = ["--experiment=omniglot", f"--data.root={data_root}", "--model.backbone.width=4", "--trainer.max_steps=1"]
+    small += ["--data.ways=2", "--data.queries=1", "--data.val_tasks=0", "--data.test_tasks=2", *runs.QUICK]
+    usual, shuffled, checkpoint = tmp_path / "usual", tmp_path / "shuffled", tmp_path / "usual" / "last.ckpt"
+    runs.fit(usual, *small)
+    small.append("--data.split=random")
+    for start in f"--init_from={usual}", f"--ckpt_path={checkpoint}":
+        assert "trained on some of the classes" in runs.refusal("fit", f"--run_dir={shuffled}", *small, start)
+    assert not shuffled.exists()
+    runs.fit(shuffled, *small)
+    assert "trained on some" in runs.refusal("test", f"--run_dir={shuffled}", f"--ckpt_path={checkpoint}")
+    assert runs.retest(shuffled, tmp_path / "out.json", "--ckpt_path=last")["tasks"] == 2

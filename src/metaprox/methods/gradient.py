@@ -31,8 +31,8 @@ def check_ways(method: Method, outputs: int) -> None:
     if outputs != method.spec.outputs:
         raise MetaProxError(
             f"{type(method).__name__} has a head for {method.spec.outputs} classes, and this task has {outputs}. "
-            f"Use {method.spec.outputs} ways in training and test alike, or a method that takes any number, "
-            "such as metaprox or protonet."
+            f"Use {method.spec.outputs} ways in training (--data.train_ways) and test alike, or a method that takes "
+            "any number, such as metaprox or protonet."
         )
 
 

@@ -64,8 +64,8 @@ def arrange(groups: Sequence[Group]) -> list[Sheet]:
     """The paper's tables, those of other benchmarks with published figures, and a sheet for each other protocol."""
     sheets = [_published_sheet(table, groups, number) for number, table in paper.tables().items()]
     benchmarks = [_published_sheet(table, groups) for table in paper.benchmarks()]
-    tested = {column.protocol["data"] for sheet in benchmarks for column in sheet.filled}
-    sheets += [sheet for sheet in benchmarks if sheet.columns[0].protocol["data"] in tested]
+    tested = {_classes(column.protocol) for sheet in benchmarks for column in sheet.filled}
+    sheets += [sheet for sheet in benchmarks if _classes(sheet.columns[0].protocol) in tested]
     placed = {group for sheet in sheets for column in sheet.columns for group in column.groups}
     families = defaultdict(list)
     for group in groups:
@@ -74,6 +74,10 @@ def arrange(groups: Sequence[Group]) -> list[Sheet]:
             families[json.dumps([titles.origin(group), group.result["metric"], facts], sort_keys=True)].append(group)
     others = [group for family in families.values() for group in family]
     return [*sheets, *(_own_sheet(families[key], others) for key in sorted(families))]
+
+
+def _classes(protocol: paper.Protocol) -> tuple[str, str | None]:
+    return protocol["data"], protocol.get("split")
 
 
 def _published_sheet(table: paper.PaperTable, groups: Sequence[Group], number: int | None = None) -> Sheet:

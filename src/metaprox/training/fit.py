@@ -27,7 +27,7 @@ from metaprox.training.pretraining import Pretraining
 from metaprox.training.recorder import Recorder
 from metaprox.training.run_folder import RunFolder
 from metaprox.training.trainer import Session, quiet_lightning
-from metaprox.training.warm_start import load_start
+from metaprox.training.warm_start import load_start, refuse_leaking_weights
 
 
 def show(line: str) -> None:
@@ -99,6 +99,7 @@ def _check_start(run: Run, session: Session) -> Run | None:
         _try_optimizer(config, module)
     if run.rewind or run.folder.last_file.exists():
         return None
+    refuse_leaking_weights(config, run.source)
     if config["ckpt_path"]:
         checkpoints.require_fits(Path(config["ckpt_path"]).expanduser(), dict(module.hparams), trainer.max_steps)
     elif config["init_from"]:

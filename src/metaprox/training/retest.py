@@ -18,6 +18,7 @@ from metaprox.runs.tensor_files import load_tensors
 from metaprox.training import hardware
 from metaprox.training.options import resolver
 from metaprox.training.trainer import Session, quiet_lightning
+from metaprox.training.warm_start import refuse_leaking_weights
 
 
 def test(run_dir: str | Path, overrides: Sequence[str] = (), trust: Sequence[str] = ()) -> dict[str, Any]:
@@ -33,6 +34,7 @@ def test(run_dir: str | Path, overrides: Sequence[str] = (), trust: Sequence[str
             load_best(session.module.method, folder)
         else:
             path = folder.last_file if checkpoint == "last" else Path(checkpoint).expanduser()
+            refuse_leaking_weights(config | {"ckpt_path": path}, source)
             load_weights(session.module, load_tensors(path).get("state_dict", {}), path)
         result, _ = session.test()
     changed = departures(folder, config) | ({"ckpt_path": checkpoint} if checkpoint else {})

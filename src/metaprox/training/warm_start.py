@@ -3,8 +3,11 @@
 import hashlib
 from pathlib import Path
 
-from metaprox.config.building import load_weights
+from metaprox.config.building import instantiate, load_weights
 from metaprox.config.recipes import Config
+from metaprox.config.trust import import_class, require_trusted
+from metaprox.data import TaskSource
+from metaprox.data.benchmarks.base import ImageBenchmark
 from metaprox.errors import MetaProxError
 from metaprox.methods.base import Method
 from metaprox.runs.folder import RunFolder
@@ -25,6 +28,21 @@ def start_digest(config: Config) -> str:
         return ""
     with file.open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()[:16]
+
+
+def refuse_leaking_weights(config: Config, source: TaskSource) -> None:
+    """The run behind `ckpt_path` or `init_from` must not have trained on the classes that this benchmark tests."""
+    checkpoint = config["ckpt_path"]
+    if not (isinstance(source, ImageBenchmark) and (checkpoint or config["init_from"])):
+        return
+    start = RunFolder(Path(checkpoint).expanduser().parent if checkpoint else config["init_from"])
+    if start.started and (data := start.config()["data"])["class_path"].startswith("metaprox.data."):
+        require_trusted([data], ())
+        if issubclass(import_class(data["class_path"]), ImageBenchmark) and source.tests_classes_of(instantiate(data)):
+            raise MetaProxError(
+                f"{start.path} trained on some of the classes of {source.collection} that this split tests. The score "
+                "would not be for new classes, so take the weights of a run on this split."
+            )
 
 
 def load_start(method: Method, config: Config, start: RunFolder) -> None:

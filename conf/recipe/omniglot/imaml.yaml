@@ -1,4 +1,4 @@
-# The outer loop is MAML's. A few long inner steps under a weak penalty cost a quarter of the authors' 16 short ones.
+# The outer loop is MAML's. A few long inner steps under a weak penalty cost far less than the authors' 16 short ones.
 data: {init_args: {tasks_per_step: 8, train_queries: 4, augment: false, val_tasks: 500}}
 model:
   backbone: {class_path: metaprox.nn.strided.StridedConv4, init_args: {mean: true}}

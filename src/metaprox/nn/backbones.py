@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from metaprox.errors import MetaProxError
 from metaprox.nn.dropblock import DropBlock
 from metaprox.nn.moments import WithMoments
+from metaprox.nn.winograd import WinogradConv
 
 
 def count_features(backbone: nn.Module, input_shape: tuple[int, ...]) -> int:
@@ -67,7 +68,8 @@ class _ConvNet(nn.Sequential):
 
 def _conv_norm(inputs: int, outputs: int, size: int = 3) -> list[nn.Module]:
     # Batch norm cancels a convolution's bias.
-    return [nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=False), nn.BatchNorm2d(outputs)]
+    convolution = WinogradConv(inputs, outputs) if size == 3 else nn.Conv2d(inputs, outputs, 1, bias=False)
+    return [convolution, nn.BatchNorm2d(outputs)]
 
 
 def _pooling(side: int | None) -> list[nn.Module]:

@@ -1,0 +1,44 @@
+from types import SimpleNamespace
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from metaprox.nn.winograd import Convolution, WinogradConv
+
+
+def randoms(*shapes, dtype=torch.float64):
+    generator = torch.Generator().manual_seed(0)
+    return [torch.randn(shape, generator=generator, dtype=dtype, requires_grad=True) for shape in shapes]
+
+
+@pytest.mark.parametrize("size", [(1, 1), (2, 2), (3, 3), (4, 8), (5, 5), (12, 12), (21, 7), (13, 44)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-13), (torch.float32, 2e-5)])
+def test_values_and_gradients_are_torchs(size, dtype, tolerance):
+    x, kernels, weighing = randoms((19, 5, *size), (7, 5, 3, 3), (19, 7, *size), dtype=dtype)
+    ys = Convolution.apply(x, kernels), F.conv2d(x, kernels, padding=1)
+    for ours, torchs in zip(*((y, *torch.autograd.grad(y, (x, kernels), weighing)) for y in ys), strict=True):
+        assert (ours - torchs).norm() < tolerance * torchs.norm()
+
+
+def test_second_derivatives_hold():
+    assert torch.autograd.gradgradcheck(Convolution.apply, randoms((2, 2, 5, 4), (3, 2, 3, 3)), fast_mode=True)
+
+
+def test_each_task_may_have_its_own_kernels():
+    x, kernels = randoms((3, 2, 4, 6, 6), (3, 5, 4, 3, 3))
+    expected = torch.stack([F.conv2d(*task, padding=1) for task in zip(x, kernels, strict=True)])
+    torch.testing.assert_close(torch.vmap(Convolution.apply)(x, kernels), expected)
+
+
+def test_a_layer_takes_the_algorithm_only_for_large_batches_in_true_float32(monkeypatch):
+    layer, x = WinogradConv(64, 64), torch.randn(64, 64, 12, 12)
+
+    def takes_it(y):
+        return isinstance(y.grad_fn, Convolution._backward_cls)
+
+    assert takes_it(layer(x)) and not takes_it(layer(x[:1]))
+    with torch.autocast("cpu"):
+        assert not takes_it(layer(x))
+    monkeypatch.setattr(type(torch.backends.mkldnn), "matmul", SimpleNamespace(fp32_precision="bf16"), raising=False)
+    assert not takes_it(layer(x))

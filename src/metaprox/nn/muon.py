@@ -14,10 +14,16 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     wide = matrix.shape[0] <= matrix.shape[1]
     x = torch.nn.functional.normalize(matrix if wide else matrix.T, dim=(0, 1))  # type: ignore[arg-type]
     x = x.bfloat16() if x.is_cuda else x
-    for _ in range(5):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    for steps in [1] * 5 if x.is_cuda else [5]:  # bfloat16 is too coarse to carry a Gram matrix over a step
+        x = _newton_schulz(x @ x.T, steps) @ x
     return x if wide else x.T
+
+
+def _newton_schulz(gram: Tensor, steps: int) -> Tensor:
+    """What these steps multiply a matrix by. That depends on its Gram matrix alone, which is far smaller."""
+    factor = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+    factor.diagonal().add_(3.4445)
+    return factor if steps == 1 else _newton_schulz(factor @ gram @ factor, steps - 1) @ factor
 
 
 class Muon(torch.optim.SGD):

@@ -222,3 +222,14 @@ def test_weights_that_trained_on_the_test_classes_are_refused(data_root, tmp_pat
     runs.fit(shuffled, *small)
     assert "trained on some" in runs.refusal("test", f"--run_dir={shuffled}", f"--ckpt_path={checkpoint}")
     assert runs.retest(shuffled, tmp_path / "out.json", "--ckpt_path=last")["tasks"] == 2
+
+
+def test_a_start_whose_own_start_trained_on_the_test_classes_is_refused(data_root, tmp_path):
+    small = ["--experiment=omniglot", f"--data.root={data_root}", "--model.backbone.width=4", "--trainer.max_steps=1"]
+    small += ["--data.ways=2", "--data.queries=1", "--data.val_tasks=0", "--data.test_tasks=2", *runs.QUICK]
+    runs.fit(tmp_path / "first", *small, "--data.split=lake")
+    runs.fit(tmp_path / "second", *small, f"--init_from={tmp_path / 'first'}")
+    config = tmp_path / "first" / "config.yaml"
+    config.write_text(config.read_text().replace("split: lake", "split: random"))
+    with pytest.raises(SystemExit, match="first trained on some of the classes"):
+        runs.fit(tmp_path / "third", *small, f"--init_from={tmp_path / 'second'}")

@@ -1,6 +1,7 @@
 """Starting a run from another run's weights."""
 
 import hashlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from metaprox.config.building import instantiate, load_weights
@@ -31,18 +32,26 @@ def start_digest(config: Config) -> str:
 
 
 def refuse_leaking_weights(config: Config, source: TaskSource) -> None:
-    """The run behind `ckpt_path` or `init_from` must not have trained on the classes that this benchmark tests."""
-    checkpoint = config["ckpt_path"]
-    if not (isinstance(source, ImageBenchmark) and (checkpoint or config["init_from"])):
+    """No run behind `ckpt_path` or `init_from` may have trained on the classes that this benchmark tests."""
+    if not isinstance(source, ImageBenchmark):
         return
-    start = RunFolder(Path(checkpoint).expanduser().parent if checkpoint else config["init_from"])
-    if start.started and (data := start.config()["data"])["class_path"].startswith("metaprox.data."):
-        require_trusted([data], ())
-        if issubclass(import_class(data["class_path"]), ImageBenchmark) and source.tests_classes_of(instantiate(data)):
-            raise MetaProxError(
-                f"{start.path} trained on some of the classes of {source.collection} that this split tests. The score "
-                "would not be for new classes, so take the weights of a run on this split."
-            )
+    for start in _ancestors(config):
+        if (data := start.config()["data"])["class_path"].startswith("metaprox.data."):
+            require_trusted([data], ())
+            if issubclass(import_class(data["class_path"]), ImageBenchmark):
+                source.refuse_leak(instantiate(data), start.path)
+
+
+def _ancestors(config: Config) -> Iterator[RunFolder]:
+    """The run that this one starts from, that one's start, and so on while their folders are there."""
+    seen = set()
+    while config["ckpt_path"] or config.get("init_from"):
+        start = RunFolder(Path(config["ckpt_path"]).expanduser().parent if config["ckpt_path"] else config["init_from"])
+        if not start.started or start.path.resolve() in seen:
+            return
+        seen.add(start.path.resolve())
+        yield start
+        config = start.config()
 
 
 def load_start(method: Method, config: Config, start: RunFolder) -> None:

@@ -39,6 +39,14 @@ class ImageBenchmark(ImageClasses):
         """Whether some test classes are training classes there. Any two benchmarks of one collection have such."""
         return type(trained) is not type(self) and getattr(trained, "collection", None) == self.collection
 
+    def refuse_leak(self, trained: ImageClasses, run: object) -> None:
+        """`run` names the weights, which were trained on `trained`."""
+        if self.tests_classes_of(trained):
+            raise MetaProxError(
+                f"{run} trained on some of the classes of {self.collection} that this split tests. The score would not "
+                "be for new classes, so take a run that was trained on this split."
+            )
+
 
 def listed_images(folder: Path, split: Split) -> Listing:
     """From `images/` and a CSV file for each split, or from a folder per split and class. Empty if there is neither."""

@@ -47,11 +47,7 @@ def _task_options(source: ImageClasses) -> dict[str, Any]:
 
 def benchmark_to_test(trained: ImageClasses, benchmark: ImageBenchmark) -> ImageClasses:
     """The prepared source of a test on `benchmark`, of a run that was trained on `trained`."""
-    if benchmark.tests_classes_of(trained):
-        raise MetaProxError(
-            f"This run trained on some of the classes of {benchmark.collection} that this split tests. The score would "
-            "not be for new classes, so train a run on that split."
-        )
+    benchmark.refuse_leak(trained, "This run")
     source = benchmark if type(trained) is type(benchmark) else Visited(benchmark, trained)
     source.prepare()
     if isinstance(trained, ImageFolder):

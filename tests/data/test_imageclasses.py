@@ -60,6 +60,23 @@ def test_training_tasks_may_have_another_size(benchmarks):
     assert (test.outputs, test.support_y.numel(), test.query_y.numel()) == (2, 2, 30)
 
 
+def test_an_epoch_of_whole_class_batches_repeats_no_image(benchmarks):
+    source = prepared(Omniglot, benchmarks, whole_class_batch=32)
+    first, second = source.draw("train", np.arange(24), 0).query_x.view(2, -1)  # 12 batches fit in 400 images
+    assert len(first.unique()) == len(second.unique()) == 384 and not torch.equal(first, second)
+    assert torch.equal(source.draw("train", np.array([12]), 0).query_x[0], second[:32])
+
+
+@pytest.mark.parametrize("sampler", ["groups", "learn2learn"])
+@pytest.mark.parametrize(("asked", "used"), [(6, 6), (1, 3), (99, 20)])
+def test_training_tasks_keep_to_the_first_images_of_each_class(benchmarks, sampler, asked, used):
+    source = prepared(Omniglot, benchmarks, train_images=asked, shots=1, queries=2, sampler=sampler)
+    queries = source.draw("train", np.arange(999), 0).query_x
+    assert queries.unique().tolist() == source.training_rows().tolist() == [r for r in range(400) if r % 20 < used]
+    assert all(len((task // 20).unique()) == 5 for task in queries)
+    assert (source.draw("val", np.arange(99), 0).query_x % 20).max() == 19
+
+
 def test_whole_class_batches(benchmarks):
     source = prepared(Omniglot, benchmarks, whole_class_batch=32, augment=True)
     episode = source.draw("train", np.arange(3), 0)

@@ -6,6 +6,7 @@ from metaprox.episode import Episode, TaskSpec
 from metaprox.errors import MetaProxError
 from metaprox.methods.whole_class import WholeClass
 from metaprox.nn.backbones import Conv4, Identity
+from metaprox.nn.crops import random_crops
 
 SPEC = TaskSpec("classification", (1, 32, 32), 3, 8)
 
@@ -56,9 +57,27 @@ def test_images_are_small_until_the_last_steps(crop, progress, size):
     assert loss_and_inputs(method, torch.randn(8, 1, 32, 32))[1].shape == (8, 1, size, size)
 
 
+@pytest.mark.parametrize(("progress", "size"), [(0, 16), (0.3, 24), (0.99, 24)])
+def test_images_grow_through_a_list_of_sizes(progress, size):
+    method = WholeClass(Conv4(SPEC.input_shape, width=4, pool=1), SPEC, small_size=[16, 24], small_until=[0.3, 1])
+    method.set_progress(progress)
+    assert loss_and_inputs(method, torch.randn(8, 1, 32, 32))[1].shape == (8, 1, size, size)
+
+
+def test_a_crop_that_is_shrunk_far_skips_no_pixels():
+    stripes = (torch.arange(32.0) % 2).expand(8, 1, 32, 32)
+    torch.testing.assert_close(random_crops(stripes, 0.5, (12, 12)), torch.full((8, 1, 12, 12), 0.5))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"small_size": 16}, "backbone.pool"), ({"crop": 2}, "share"), ({"mixup": 1, "rotation": 1}, "no image")],
+    [
+        ({"small_size": 16}, "backbone.pool"),
+        ({"small_size": [16, 24]}, "2 sizes"),
+        ({"small_size": [16, 24], "small_until": [0.5, 0.4]}, "rises"),
+        ({"crop": 2}, "share"),
+        ({"mixup": 1, "rotation": 1}, "no image"),
+    ],
 )
 def test_senseless_options_are_refused(options, message):
     with pytest.raises(MetaProxError, match=message):

@@ -1,6 +1,7 @@
 """Random numbers that depend only on a seed, a stream's name and an index."""
 
 import hashlib
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,3 +39,15 @@ def integers(seed: int, stream: str, indices: NDArray[np.int64], below: int) -> 
 def permutations(seed: int, stream: str, indices: NDArray[np.int64], count: int) -> NDArray[np.int64]:
     """(len(indices), count), each row a random order of range(count)."""
     return uniforms(seed, stream, indices, count).argsort(axis=1)
+
+
+def in_epochs(seed: int, indices: NDArray[np.int64], batch: int, rows: int) -> NDArray[np.int64]:
+    """Batches (indices, batch) that deal out the rows without a repeat, and shuffle when too few are left."""
+    epochs, places = np.divmod(indices, rows // batch)
+    orders = [_shuffled(seed, int(epoch), rows) for epoch in epochs]
+    return np.stack([order[place * batch :][:batch] for order, place in zip(orders, places, strict=True)])
+
+
+@lru_cache(maxsize=2)
+def _shuffled(seed: int, epoch: int, rows: int) -> NDArray[np.int64]:
+    return permutations(seed, "train/epoch", np.array([epoch]), rows)[0]

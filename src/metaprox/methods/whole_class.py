@@ -14,6 +14,22 @@ from metaprox.nn.kernels import Cosine
 from metaprox.nn.priors import class_centroids
 
 
+def size_schedule(size: int | list[int] | None, until: float | list[float]) -> list[tuple[float, int]]:
+    """Each stretch of small images: the share of the steps at which it ends, and its pixels a side."""
+    if size is None:
+        return []
+    sides, ends = (size if isinstance(size, list) else [size]), (until if isinstance(until, list) else [until])
+    if len(sides) != len(ends):
+        raise MetaProxError(
+            f"--pretrain.small_size has {len(sides)} sizes, and --pretrain.small_until {len(ends)} ends."
+        )
+    for side, start, end in zip(sides, [0, *ends], ends, strict=False):
+        check_positive("pretrain", small_size=side)
+        if not start <= end <= 1:
+            raise MetaProxError(f"--pretrain.small_until is a share from 0 to 1, or a list that rises, not {until}.")
+    return list(zip(ends, sides, strict=True))
+
+
 class WholeClass(EmbeddingMethod):
     """Trains a linear layer over the training classes, and solves tasks by the nearest centroid in cosine.
 
@@ -25,8 +41,8 @@ class WholeClass(EmbeddingMethod):
             (Gidaris and Komodakis, 2018).
         crop: If given, each image is cut to a random window with at least this share of its area.
         mixup: The share of each batch whose images and labels are blended in pairs (Zhang et al., 2018).
-        small_size: If given, images are shrunk to this many pixels a side until `small_until`.
-        small_until: The share of the steps after which images have their full size.
+        small_size: If given, images are shrunk to this many pixels a side until `small_until`, or to each of a list.
+        small_until: The share of the steps at which that size ends, or each of them. Then images have their full size.
     """
 
     kinds = ("classification",)
@@ -40,20 +56,21 @@ class WholeClass(EmbeddingMethod):
         cosine_scale: float | None = None,
         crop: float | None = None,
         mixup: float = 0.0,
-        small_size: int | None = None,
-        small_until: float = 0.8,
+        small_size: int | list[int] | None = None,
+        small_until: float | list[float] = 0.8,
     ) -> None:
         super().__init__(backbone, spec)
-        check_positive("pretrain", cosine_scale=cosine_scale, crop=crop, small_size=small_size)
-        for name, share in ("crop", crop or 0), ("mixup", mixup), ("small_until", small_until):
+        check_positive("pretrain", cosine_scale=cosine_scale, crop=crop)
+        for name, share in ("crop", crop or 0), ("mixup", mixup):
             if not 0 <= share <= 1:
                 raise MetaProxError(f"--pretrain.{name} is a share from 0 to 1, not {share}.")
         if rotation and mixup == 1:
             raise MetaProxError("--pretrain.mixup=1 leaves no image for --pretrain.rotation to turn.")
-        if small_size and count_features(backbone, (spec.input_shape[0], small_size, small_size)) != self.features:
+        self.sizes = size_schedule(small_size, small_until)
+        if any(count_features(backbone, (spec.input_shape[0], side, side)) != self.features for _, side in self.sizes):
             raise MetaProxError("--pretrain.small_size needs as many features at any size. Set --model.backbone.pool.")
-        self.crop, self.mixup, self.small_size, self.small_until = crop, mixup, small_size, small_until
-        self.shrunk = False
+        self.crop, self.mixup = crop, mixup
+        self.side: int | None = None
         self.rotation, self.label_smoothing, self.cosine_scale = rotation, label_smoothing, cosine_scale
         self.classifier = nn.Linear(self.features, spec.train_classes)
         self.classifier.bias.requires_grad_(cosine_scale is None)  # DDP refuses a parameter that gets no gradient
@@ -62,7 +79,7 @@ class WholeClass(EmbeddingMethod):
         self.kernel = Cosine()
 
     def set_progress(self, share: float) -> None:
-        self.shrunk = share < self.small_until
+        self.side = next((side for until, side in self.sizes if share < until), None)
 
     def loss(self, episode: Episode) -> Tensor:
         """The queries carry labels among all training classes, in random order, and there is no support set."""
@@ -86,7 +103,7 @@ class WholeClass(EmbeddingMethod):
 
     def _cropped(self, images: Tensor) -> Tensor:
         """Always a copy."""
-        size = (self.small_size,) * 2 if self.small_size and self.shrunk else images.shape[2:]
+        size = (self.side,) * 2 if self.side else images.shape[2:]
         if self.crop is not None:
             return random_crops(images, self.crop, size)
         return images.clone() if size == images.shape[2:] else F.interpolate(images, size, mode="area")

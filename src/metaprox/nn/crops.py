@@ -24,4 +24,7 @@ def random_crops(images: Tensor, least_area: float, size: Sequence[int]) -> Tens
     side = (least_area + (1 - least_area) * draws[:, :1]).sqrt()
     stretch = (4 / 3) ** (draws[:, 1:2] - 0.5)
     sides = torch.cat([side * stretch, side / stretch], dim=1).clamp(max=1)
+    # Sampling the average window at under half its resolution would skip pixels.
+    if (factor := int(min(images.shape[2:]) * ((1 + least_area) / 2) ** 0.5 / max(size))) > 1:
+        images = F.avg_pool2d(images, factor)
     return resized_crops(images, sides, 2 * draws[:, 2:] - 1, size)

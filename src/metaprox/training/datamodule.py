@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -81,10 +82,12 @@ class EpisodeDataModule(LightningDataModule):
         drawn: Any = map(draws.__getitem__, ranges)
         if source.workers:
             drawn = DataLoader(draws, batch_size=None, sampler=ranges, num_workers=source.workers)  # type: ignore[arg-type]
+        module = trainer and trainer.lightning_module
+        gather = getattr(module, "gather_features", None) or partial(source.gather, "train")
         for episode in drawn:
             batches = (episode if device.type == "cpu" else episode.to(device)).split(draws.tasks_per_batch)
             for start in range(0, len(batches), draws.accumulate):
-                yield (source.gather("train", batch) for batch in batches[start : start + draws.accumulate])
+                yield map(gather, batches[start : start + draws.accumulate])
 
     def val_dataloader(self) -> Any:
         return self._evaluation("val", self.source.val_tasks) if self.source.val_tasks else []

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -14,16 +15,19 @@ from metaprox.data import ImageClasses
 from metaprox.data.images.cache import cache_folder
 from metaprox.data.images.store import key_of, progress
 from metaprox.data.source import Split, TaskSource
+from metaprox.episode import Episode
 from metaprox.errors import MetaProxError
-from metaprox.methods.base import EmbeddingMethod
+from metaprox.methods.base import EmbeddingMethod, Method
 from metaprox.runs.tensor_files import load_tensors, save_tensors
+from metaprox.training.hardware import true_float32
 
 
 def _in_batches(
-    embed: Callable[[Tensor], Tensor], source: TaskSource, split: Split, rows: Tensor
+    method: EmbeddingMethod, embed: Callable[[Tensor], Tensor], source: TaskSource, split: Split, rows: Tensor
 ) -> Iterator[tuple[slice, Tensor]]:
-    # On a CPU, batches that fit its cache are the fastest.
-    batch = max(1, (2**23 if rows.is_cuda else 2**18) // math.prod(source.spec.input_shape))
+    # On a CPU, batches that fit its cache are the fastest, unless the weights do not fit it either.
+    is_large = sum(weight.numel() for weight in method.backbone.parameters()) > 2**23
+    batch = max(1, (2**23 if rows.is_cuda else 2**20 if is_large else 2**18) // math.prod(source.spec.input_shape))
     for start in range(0, len(rows), batch):
         places = slice(start, start + batch)
         yield places, embed(source.inputs(split, rows[places])[None])[0]
@@ -32,8 +36,11 @@ def _in_batches(
 @torch.no_grad()
 def embed_rows(method: EmbeddingMethod, source: TaskSource, split: Split, rows: Tensor) -> Tensor:
     """The embeddings (..., features) of rows (...) of the split's pool."""
+    if method.takes_features:
+        used, order = rows.unique(return_inverse=True)
+        return method.embed(kept_features(method, cast(ImageClasses, source), split, used)[None])[0, order]
     table = torch.empty(rows.numel(), method.features, device=rows.device)
-    for places, z in _in_batches(method.embed, source, split, rows.flatten()):
+    for places, z in _in_batches(method, method.embed, source, split, rows.flatten()):
         table[places] = z
     return table.unflatten(0, rows.shape)
 
@@ -44,8 +51,13 @@ def kept_features(network: EmbeddingMethod, source: ImageClasses, split: Split, 
 
     They are kept in the cache folder, also when the work is interrupted.
     """
+    with true_float32(rows.device):
+        return _kept_features(network, source, split, rows)
+
+
+def _kept_features(network: EmbeddingMethod, source: ImageClasses, split: Split, rows: Tensor) -> Tensor:
     weights = hashlib.sha256()
-    for weight in network.state_dict().values():
+    for weight in (network.backbone if _is_backbone_alone(network) else network).state_dict().values():
         weights.update(weight.numpy(force=True).tobytes())
     images = source.fingerprint(), split, asdict(source.image_format)
     key = key_of(weights.hexdigest(), repr(network.backbone), network.mirror, *images)
@@ -61,7 +73,7 @@ def kept_features(network: EmbeddingMethod, source: ImageClasses, split: Split, 
         done, known, table = len(known), torch.cat([known, missing]), pad(table, (0, 0, 0, len(missing)))
         try:
             with progress(f"Embedding the {split} split", len(missing), "image") as bar:
-                for _, z in _in_batches(network.extract, source, split, missing):
+                for _, z in _in_batches(network, network.extract, source, split, missing):
                     table[done : done + len(z)] = z
                     done += len(z)
                     bar.update(len(z))
@@ -70,3 +82,33 @@ def kept_features(network: EmbeddingMethod, source: ImageClasses, split: Split, 
             save_tensors({"rows": known[:done].cpu(), "features": table[:done].cpu()}, file)
     ordered, order = known.sort()
     return table[order[torch.searchsorted(ordered, rows)]]
+
+
+def _is_backbone_alone(method: EmbeddingMethod) -> bool:
+    """Whether nothing else has a part in the features."""
+    return type(method).describe is EmbeddingMethod.describe
+
+
+def require_fixed_features(method: Method, source: TaskSource | None) -> EmbeddingMethod:
+    """Refuse what `--model.embed_once` cannot serve."""
+    if not isinstance(source, ImageClasses) or source.whole_class_batch:
+        raise MetaProxError("--model.embed_once is for training on tasks of image classes. Set it to false.")
+    if not (isinstance(method, EmbeddingMethod) and _is_backbone_alone(method)):
+        raise MetaProxError(f"{type(method).__name__} learns its features. Set --model.embed_once=false.")
+    return method
+
+
+def feature_gatherer(
+    method: EmbeddingMethod, source: ImageClasses, device: torch.device
+) -> Callable[[Episode], Episode]:
+    """What replaces a training episode's row numbers with the kept features of those images."""
+    rows = torch.from_numpy(source.training_rows()).to(device)
+    table = kept_features(method, source, "train", rows)
+
+    def gather(episode: Episode) -> Episode:
+        support, queries = (
+            table[torch.searchsorted(rows, x.contiguous())] for x in (episode.support_x, episode.query_x)
+        )
+        return episode._replace(support_x=support, query_x=queries, jitter=None)
+
+    return gather

@@ -12,6 +12,7 @@ from tqdm.auto import tqdm
 from metaprox.config import recipes
 from metaprox.config.recipes import Config
 from metaprox.data.source import TaskSource
+from metaprox.methods.whole_class import size_schedule
 
 Work = list[tuple[int, float]]
 """Stretches of training in order: the number of steps, and the relative cost of one."""
@@ -20,13 +21,13 @@ Work = list[tuple[int, float]]
 def work_with_pretraining(config: Config, source: TaskSource) -> Work:
     """Both stages, at the pixels that a step passes through the backbone."""
     stage, side = config["pretrain"], source.spec.input_shape[-1]
-    small = round(stage["steps"] * stage["small_until"]) if stage["small_size"] else 0
+    stretches = [*size_schedule(stage["small_size"], stage["small_until"]), (1.0, side)]
+    lengths = np.diff([round(stage["steps"] * until) for until, _ in stretches], prepend=0).tolist()
     task = source.draw("train", np.arange(1), 0)
     images = source.tasks_per_step * (task.support_y.shape[1] + task.query_y.shape[1])
     return [
-        (small, stage["batch"] * (stage["small_size"] or side) ** 2),
-        (stage["steps"] - small, stage["batch"] * side**2),
-        (config["trainer"]["max_steps"], images * side**2),
+        *((steps, stage["batch"] * size**2) for steps, (_, size) in zip(lengths, stretches, strict=True)),
+        (config["trainer"]["max_steps"], 0 if config["model"]["embed_once"] else images * side**2),
     ]
 
 

@@ -1,5 +1,6 @@
 """The one LightningModule, which trains and evaluates every method."""
 
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import asdict
 from typing import Any, Literal, Self
@@ -16,6 +17,7 @@ from metaprox.errors import MetaProxError, check_positive
 from metaprox.methods.base import Method
 from metaprox.training import hardware, optimizers, parts
 from metaprox.training.datamodule import EpisodeDataModule
+from metaprox.training.embeddings import feature_gatherer, require_fixed_features
 from metaprox.training.parts import Part
 from metaprox.training.scoring import Scorer, as_episode, predict
 
@@ -40,6 +42,7 @@ class MetaLearner(LightningModule):
         lr_scheduler: In place of `schedule`, what builds any scheduler from the optimiser. It counts steps.
         seed: If given, dropout is a function of it and the step, so that a resumed run repeats the whole one.
         freeze_backbone: Train only the rest of the method. Batch-norm statistics stay as they are too.
+        embed_once: Freeze the backbone, embed each image once as evaluation does, and keep the features in the cache.
     """
 
     method: Method
@@ -63,6 +66,7 @@ class MetaLearner(LightningModule):
         lr_scheduler: Part | None = None,
         seed: int | None = None,
         freeze_backbone: bool = False,
+        embed_once: bool = False,
     ) -> None:
         super().__init__()
         check_positive("model", lr=lr, halve_every=halve_every, clip_norm=clip_norm)
@@ -73,10 +77,16 @@ class MetaLearner(LightningModule):
         numbers = {"lr": lr, "backbone_lr_factor": backbone_lr_factor, "momentum": momentum, "clip_norm": clip_norm}
         numbers |= {"weight_decay": weight_decay, "halve_every": halve_every, "warmup": warmup, "seed": seed}
         stored = {name: parts.storable(part) for name, part in given.items()}
-        choices = {"schedule": schedule, "compile": compile, "freeze_backbone": freeze_backbone}
+        choices = {
+            "schedule": schedule,
+            "compile": compile,
+            "freeze_backbone": freeze_backbone,
+            "embed_once": embed_once,
+        }
         self.save_hyperparameters({"spec": None, **stored, **numbers, **choices})
         self.scorers: dict[int, Scorer] = {}  # of the latest evaluation, one for each loader
-        self.last_lr = lr
+        self.last_lr, self._is_frozen = lr, freeze_backbone or embed_once
+        self.gather_features: Callable[[Episode], Episode] | None = None  # the data module then serves no images
         self._compiled: list[nn.Module] = []  # in a list, so that its weights are not saved a second time
         if isinstance(method, Method):
             self._adopt(method)
@@ -88,14 +98,15 @@ class MetaLearner(LightningModule):
 
     def _adopt(self, method: Method) -> None:
         self.method, self.hparams.spec = method, asdict(method.spec)
-        if self.hparams.freeze_backbone:
+        if self._is_frozen:
             if not method.shares_backbone:
-                raise MetaProxError(f"{type(method).__name__} adapts the backbone. Drop --model.freeze_backbone.")
+                option = "embed_once" if self.hparams.embed_once else "freeze_backbone"
+                raise MetaProxError(f"{type(method).__name__} adapts the backbone. Set --model.{option}=false.")
             method.backbone.requires_grad_(False).eval()
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        if self.hparams.freeze_backbone and self.hparams.spec is not None:
+        if self._is_frozen and self.hparams.spec is not None:
             self.backbone.eval()
         return self
 
@@ -129,6 +140,18 @@ class MetaLearner(LightningModule):
     def setup(self, stage: str) -> None:
         if data := self._data():
             self.fit_prior(data.source)
+        if self.hparams.embed_once and stage != "predict":
+            require_fixed_features(self.method, data.source if data else None).takes_features = True
+
+    def on_fit_start(self) -> None:
+        if self.hparams.embed_once:
+            was_training, source = self.training, self.trainer.datamodule.source  # type: ignore[attr-defined]
+            self.gather_features = feature_gatherer(self.eval().method, source, self.device)  # type: ignore[arg-type]
+            self.train(was_training)
+
+    def teardown(self, stage: str) -> None:
+        if self.hparams.embed_once:
+            self.method.takes_features, self.gather_features = False, None  # type: ignore[assignment]
 
     def fit_prior(self, source: TaskSource) -> None:
         """A function of the rows and the seed alone, so a resumed run repeats it and saves nothing of any row."""

@@ -16,7 +16,8 @@ class Pretraining:
         steps: With 0 there is no such stage.
         batch: Images in a step, over all ranks.
         optimizer: Nesterov SGD, alone or with Muon's steps for convolutions.
-        lr: The peak rate, which follows a cosine.
+        lr: The peak rate.
+        schedule: How the rate falls.
         weight_decay: As SGD counts it.
         rotation: The weight of a second loss, for telling how far an image was turned.
         label_smoothing: Of the class loss.
@@ -24,7 +25,7 @@ class Pretraining:
         crop: If given, each image is cut to a random window with at least this share of its area.
         mixup: The share of each batch whose images and labels are blended in pairs.
         small_size: If given, images are shrunk to this many pixels a side until `small_until`, which saves time.
-        small_until: The share of the steps after which images have their full size.
+        small_until: The share of the steps after which images have their full size. Both may be lists.
         val_check_interval: Steps between validations, which use the nearest centroid.
     """
 
@@ -32,14 +33,15 @@ class Pretraining:
     batch: int = 128
     optimizer: Literal["sgd", "muon"] = "sgd"
     lr: float = 0.1
+    schedule: Literal["cosine", "linear"] = "cosine"
     weight_decay: float = 5e-4
     rotation: float = 0.0
     label_smoothing: float = 0.0
     cosine_scale: float | None = None
     crop: float | None = None
     mixup: float = 0.0
-    small_size: int | None = None
-    small_until: float = 0.8
+    small_size: int | list[int] | None = None
+    small_until: float | list[float] = 0.8
     val_check_interval: int = 1000
 
     def recipe(self, config: Config, shares: int) -> Config:
@@ -55,8 +57,8 @@ class Pretraining:
             "model": {
                 "method": {"class_path": "metaprox.methods.whole_class.WholeClass", "init_args": options},
                 **{"optimizer": self.optimizer, "lr": self.lr, "momentum": 0.9, "weight_decay": self.weight_decay},
-                **{"schedule": "cosine", "warmup": self.steps // 50, "clip_norm": None, "backbone_lr_factor": 1.0},
-                "freeze_backbone": False,
+                **{"schedule": self.schedule, "warmup": self.steps // 50, "clip_norm": None},
+                **{"backbone_lr_factor": 1.0, "freeze_backbone": False, "embed_once": False},
             },
             "early_stopping": {"patience": None},
             "trainer": {"max_steps": self.steps, "val_check_interval": self.val_check_interval},

@@ -9,8 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from metaprox.data.draws import uniforms
-from metaprox.data.groups import Groups, classification_episode, distinct, unbalanced_episode
+from metaprox.data.draws import in_epochs
+from metaprox.data.groups import Groups, classification_episode, unbalanced_episode
 from metaprox.data.images.cache import Listing, Pool, image_pool, joint_digest
 from metaprox.data.images.format import ImageFormat, with_jitter
 from metaprox.data.source import SPLITS, Split, TaskSource
@@ -30,12 +30,14 @@ class ImageClasses(TaskSource):
         train_ways: Classes per training task, if not as at test.
         train_shots: Support images per class in training, if not as at test.
         train_queries: Query images per class in training, if not as at test.
+        train_images: If given, training tasks use only this many images of each class, or as many as one task takes.
+            Pretraining uses them all.
         dirichlet: If given, the `ways` × `queries` queries of a validation or test task fall on its classes in shares
             drawn from a Dirichlet distribution of this concentration. The usual one is 2.
         augment: Augment training images.
         sampler: What draws the episodes: a learn2learn task set, or a vectorised draw that needs no extra library.
-        whole_class_batch: If above 0, a training task is this many random images, labelled among all the training
-            classes, with no support set. For pretraining a backbone.
+        whole_class_batch: If above 0, a training task is the next so many images of a shuffled epoch, labelled among
+            all the training classes, with no support set. For pretraining a backbone.
     """
 
     tasks_per_step: int = 4
@@ -43,6 +45,7 @@ class ImageClasses(TaskSource):
     train_ways: int | None = None
     train_shots: int | None = None
     train_queries: int | None = None
+    train_images: int | None = None
     dirichlet: float | None = None
     augment: bool = True
     sampler: Literal["learn2learn", "groups"] = "learn2learn"
@@ -50,7 +53,7 @@ class ImageClasses(TaskSource):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require(ways=2, train_ways=2, train_shots=1, train_queries=1, whole_class_batch=0)
+        self._require(ways=2, train_ways=2, train_shots=1, train_queries=1, train_images=1, whole_class_batch=0)
         check_positive("data", dirichlet=self.dirichlet)
         if self.sampler not in SAMPLERS:
             raise MetaProxError(f"--data.sampler must be learn2learn or groups, not {self.sampler!r}.")
@@ -80,6 +83,15 @@ class ImageClasses(TaskSource):
             if split in checked:
                 self._refuse_impossible(split)
             self._groups[split] = SAMPLERS[self.sampler](list(self.classes(split).values()))
+        if self.train_images and "train" in self._groups:
+            most = max(self.train_images, sum(self._task_size("train")[1:]))
+            self._fewer = SAMPLERS[self.sampler](self._groups["train"].sizes.clip(max=most))
+
+    def training_rows(self) -> NDArray[np.int64]:
+        """The rows of the pool that training tasks draw from."""
+        groups = self._groups["train"]
+        used = self._fewer if self.train_images else groups
+        return np.arange(used.total) + (groups.starts - used.starts).repeat(used.sizes)
 
     def _open(self, split: Split) -> Pool | None:
         listing = self.list_images(split)
@@ -142,12 +154,15 @@ class ImageClasses(TaskSource):
     def draw(self, split: Split, indices: NDArray[np.int64], seed: int) -> Episode:
         groups = self._groups[split]
         if split == "train" and self.whole_class_batch:
-            rows = distinct(uniforms(seed, "train/batch", indices, self.whole_class_batch), groups.total)
+            rows = in_epochs(seed, indices, self.whole_class_batch, groups.total)
             x, y = torch.from_numpy(rows), torch.from_numpy(groups.group_of(rows))
             episode = Episode(x[:, :0], y[:, :0], x, y, len(groups.sizes))
         else:
             ways, shots, queries = self._task_size(split)
-            rows = groups.draw(seed, split, indices, ways, shots + queries)
+            if split == "train" and self.train_images:
+                rows = self.training_rows()[self._fewer.draw(seed, split, indices, ways, shots + queries)]
+            else:
+                rows = groups.draw(seed, split, indices, ways, shots + queries)
             if self.dirichlet and split != "train":
                 return unbalanced_episode(rows, shots, self.dirichlet, seed, split, indices)
             episode = classification_episode(rows, shots, seed, split, indices)

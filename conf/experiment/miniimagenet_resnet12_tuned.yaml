@@ -1,12 +1,23 @@
 # Whole-class pretraining, then a short meta-training that barely moves the backbone. Run once, and not yet tuned.
 extends: miniimagenet_resnet12
 shorter: miniimagenet_conv4_tuned
-pretrain: {steps: 13000, batch: 256, lr: 0.15, weight_decay: 1.0e-3, rotation: 1.0, val_check_interval: 3000}
+pretrain:
+  steps: 1400
+  batch: 256
+  optimizer: muon
+  lr: 0.22
+  schedule: linear
+  weight_decay: 1.0e-3
+  cosine_scale: 10
+  crop: 0.5
+  small_size: [24, 32, 48, 60]
+  small_until: [0.2, 0.53, 0.88, 1.0]
+  val_check_interval: 700
 data:
-  init_args: {val_tasks: 4000}
+  init_args: {val_tasks: 4000, train_images: 50}
 model:
   backbone:
-    init_args: {pool: 1, drop_steps: 10000}
+    init_args: {pool: 1, drop_rate: 0}
   lr: 2.0e-2
   backbone_lr_factor: 5.0e-4
   schedule: cosine

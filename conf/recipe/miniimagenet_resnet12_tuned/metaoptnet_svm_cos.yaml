@@ -1,6 +1,7 @@
 data:
   init_args: {train_shots: null, train_queries: 10} # four 5-way tasks: as many images as a 20-way one, and smaller QPs
 model:
+  embed_once: true
   method:
     init_args: {scale: 50, learn_lam: true, mirror: true}
   optimizer: adam

@@ -1,5 +1,6 @@
 data:
   init_args: {train_ways: 20, train_queries: 10, tasks_per_step: 1}
 model:
+  embed_once: true
   method:
     init_args: {centre: training, learn_lam: true, mirror: true}

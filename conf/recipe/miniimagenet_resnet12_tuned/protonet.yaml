@@ -1,5 +1,6 @@
 data:
   init_args: {train_ways: 20, train_queries: 10, tasks_per_step: 1}
 model:
+  embed_once: true
   method:
     init_args: {scale: 5, normalise: true, mirror: true}

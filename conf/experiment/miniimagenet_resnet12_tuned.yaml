@@ -1,6 +1,5 @@
-# Whole-class pretraining, then a short meta-training that barely moves the backbone. Run once, and not yet tuned.
+# Whole-class pretraining on images that grow, sized for two CPU cores.
 extends: miniimagenet_resnet12
-shorter: miniimagenet_conv4_tuned
 pretrain:
   steps: 1400
   batch: 256

@@ -12,6 +12,6 @@ def test_a_window_at_its_own_size_is_a_slice():
 def test_random_windows_cover_the_asked_range_of_areas():
     torch.manual_seed(0)
     places = torch.stack(torch.meshgrid(*[torch.arange(64.0) / 64] * 2, indexing="ij"))
-    windows = random_crops(places.expand(500, -1, -1, -1), 0.3, (8, 8))
-    areas = ((windows[..., -1, -1] - windows[..., 0, 0]) * 8 / 7).prod(1)
+    windows = random_crops(places.expand(500, -1, -1, -1), 0.3, (32, 32))
+    areas = ((windows[..., -1, -1] - windows[..., 0, 0]) * 32 / 31).prod(1)
     assert 0.299 < areas.min() < 0.32 and 0.95 < areas.max() <= 1

@@ -32,7 +32,7 @@ def test_each_task_may_have_its_own_kernels():
 
 
 def test_a_layer_takes_the_algorithm_only_for_large_batches_in_true_float32(monkeypatch):
-    layer, x = WinogradConv(64, 64), torch.randn(64, 64, 12, 12)
+    layer, x = WinogradConv(64, 80), torch.randn(64, 64, 12, 12)
 
     def takes_it(y):
         return isinstance(y.grad_fn, Convolution._backward_cls)

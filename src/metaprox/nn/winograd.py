@@ -17,6 +17,7 @@ _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # with any more, float32 loses too many 
 _TILES_AT_ONCE = 384  # enough for full-speed products, and few enough to stay in the CPU's cache
 _FEWEST_TILES = 48  # under this, evaluating the kernels costs more than the algorithm saves
 _FEWEST_CHANNELS = 64  # under this, evaluating the tiles does
+_SMALLEST_NARROW_MAP = 24  # a layer with only that many channels loses time on smaller maps
 
 
 class WinogradConv(nn.Conv2d):
@@ -32,6 +33,8 @@ class WinogradConv(nn.Conv2d):
         if torch.compiler.is_compiling() or torch.jit.is_tracing():
             return False
         if not x.is_cpu or x.ndim != 4 or min(self.in_channels, self.out_channels) < _FEWEST_CHANNELS:
+            return False
+        if self.out_channels == _FEWEST_CHANNELS and min(x.shape[2:]) < _SMALLEST_NARROW_MAP:
             return False
         # The algorithm magnifies rounding errors, which nothing coarser than true float32 can afford.
         products = torch.backends.mkldnn.matmul.fp32_precision  # type: ignore[attr-defined]

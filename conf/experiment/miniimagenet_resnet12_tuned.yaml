@@ -13,7 +13,7 @@ pretrain:
   small_until: [0.2, 0.53, 0.88, 1.0]
   val_check_interval: 700
 data:
-  init_args: {val_tasks: 4000, train_images: 50}
+  init_args: {val_tasks: 4000}
 model:
   backbone:
     init_args: {pool: 1, drop_rate: 0}

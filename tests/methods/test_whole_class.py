@@ -73,7 +73,7 @@ def test_a_crop_that_is_shrunk_far_skips_no_pixels():
     ("options", "message"),
     [
         ({"small_size": 16}, "backbone.pool"),
-        ({"small_size": [16, 24]}, "2 sizes"),
+        ({"small_size": [16, 24]}, "one share for each"),
         ({"small_size": [16, 24], "small_until": [0.5, 0.4]}, "rises"),
         ({"crop": 2}, "share"),
         ({"mixup": 1, "rotation": 1}, "no image"),

@@ -1,8 +1,10 @@
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.testing import assert_close
 
 from metaprox.nn.winograd import Convolution, WinogradConv
 
@@ -42,3 +44,18 @@ def test_a_layer_takes_the_algorithm_only_for_large_batches_in_true_float32(monk
         assert not takes_it(layer(x))
     monkeypatch.setattr(type(torch.backends.mkldnn), "matmul", SimpleNamespace(fp32_precision="bf16"), raising=False)
     assert not takes_it(layer(x))
+
+
+def test_a_layer_takes_what_torchs_own_takes():
+    layer, x = WinogradConv(64, 80).eval(), torch.randn(48, 64, 4, 4, requires_grad=True)
+    plain, close = torch.nn.Conv2d(64, 80, 3, padding=1, bias=False), partial(assert_close, atol=1e-3, rtol=1e-3)
+    plain.weight, norm = layer.weight, torch.nn.BatchNorm2d(80).eval()
+    norm.running_mean += 1
+    for use in (
+        lambda conv: conv(x).relu_(),
+        lambda conv: torch.func.jvp(conv, (x,), (x,)),
+        lambda conv: torch.autograd.functional.jacobian(lambda x: conv(x)[0, :2, 0, 0], x, vectorize=True),
+        lambda conv: torch.nn.utils.fuse_conv_bn_eval(conv.eval(), norm)(x),
+        lambda conv: torch.fx.symbolic_trace(torch.nn.Sequential(conv))(x),
+    ):
+        close(use(layer), use(plain))

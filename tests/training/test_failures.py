@@ -233,3 +233,7 @@ def test_a_start_whose_own_start_trained_on_the_test_classes_is_refused(data_roo
     config.write_text(config.read_text().replace("split: lake", "split: random"))
     with pytest.raises(SystemExit, match="first trained on some of the classes"):
         runs.fit(tmp_path / "third", *small, f"--init_from={tmp_path / 'second'}")
+    with pytest.raises(SystemExit, match="first trained on some of the classes"):
+        runs.retest(tmp_path / "second", tmp_path / "out.json")
+    (tmp_path / "first" / "best.pt").write_bytes((tmp_path / "second" / "last.ckpt").read_bytes())  # another run's now
+    assert runs.retest(tmp_path / "second", tmp_path / "out.json")["tasks"] == 2

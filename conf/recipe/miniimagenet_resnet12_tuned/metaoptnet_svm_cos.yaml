@@ -1,5 +1,5 @@
 data:
-  init_args: {train_shots: null, train_queries: 10} # four 5-way tasks: as many images as a 20-way one, and smaller QPs
+  init_args: {train_shots: null, train_queries: 10, train_images: 50} # four 5-way tasks: as many images as a 20-way one, and smaller QPs
 model:
   embed_once: true
   method:

@@ -21,7 +21,7 @@ def size_schedule(size: int | list[int] | None, until: float | list[float]) -> l
     sides, ends = (size if isinstance(size, list) else [size]), (until if isinstance(until, list) else [until])
     if len(sides) != len(ends):
         raise MetaProxError(
-            f"--pretrain.small_size has {len(sides)} sizes, and --pretrain.small_until {len(ends)} ends."
+            f"--pretrain.small_until needs one share for each of --pretrain.small_size, and has {ends} for {sides}."
         )
     for side, start, end in zip(sides, [0, *ends], ends, strict=False):
         check_positive("pretrain", small_size=side)

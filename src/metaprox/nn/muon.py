@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from metaprox.nn.quick import in_true_float32
+
 _STEP_SIZE = 0.15  # a kernel's step has this times the learning rate as its spectral norm
 
 
@@ -14,7 +16,7 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     wide = matrix.shape[0] <= matrix.shape[1]
     x = torch.nn.functional.normalize(matrix if wide else matrix.T, dim=(0, 1))  # type: ignore[arg-type]
     x = x.bfloat16() if x.is_cuda else x
-    for steps in [1] * 5 if x.is_cuda else [5]:  # bfloat16 is too coarse to carry a Gram matrix over a step
+    for steps in [5] if in_true_float32(x) else [1] * 5:  # fewer digits cannot carry a Gram matrix over a step
         x = _newton_schulz(x @ x.T, steps) @ x
     return x if wide else x.T
 

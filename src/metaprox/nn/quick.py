@@ -58,3 +58,11 @@ def quickly(packed: dict[Tensor, Tensor], bfloat16: bool) -> Iterator[None]:
         _PackedLinears(packed, torch.bfloat16 if bfloat16 else torch.float32),
     ):
         yield
+
+
+def in_true_float32(x: Tensor) -> bool:
+    """Whether matrix products with `x` run on a CPU with all of float32's digits, which users can trade for speed."""
+    products = torch.backends.mkldnn.matmul.fp32_precision  # type: ignore[attr-defined]
+    return (
+        x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu") and products in ("none", "ieee")
+    )

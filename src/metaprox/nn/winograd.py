@@ -12,6 +12,10 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.grad import conv2d_weight
+from torch.overrides import has_torch_function
+
+from metaprox.nn.quick import in_true_float32
 
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # with any more, float32 loses too many digits
 _TILES_AT_ONCE = 384  # enough for full-speed products, and few enough to stay in the CPU's cache
@@ -30,21 +34,20 @@ class WinogradConv(nn.Conv2d):
         return Convolution.apply(x, self.weight) if self._pays(x) else super().forward(x)
 
     def _pays(self, x: Tensor) -> bool:
-        if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        if torch.compiler.is_compiling() or torch.jit.is_tracing() or has_torch_function((x, self.weight)):
+            return False
+        if self.bias is not None:  # batch norm has been folded in
             return False
         if not x.is_cpu or x.ndim != 4 or min(self.in_channels, self.out_channels) < _FEWEST_CHANNELS:
             return False
         if self.out_channels == _FEWEST_CHANNELS and min(x.shape[2:]) < _SMALLEST_NARROW_MAP:
             return False
         # The algorithm magnifies rounding errors, which nothing coarser than true float32 can afford.
-        products = torch.backends.mkldnn.matmul.fp32_precision  # type: ignore[attr-defined]
-        if x.dtype != torch.float32 or torch.is_autocast_enabled("cpu") or products not in ("none", "ieee"):
-            return False
-        return len(x) * _Tiling(x).count >= _FEWEST_TILES
+        return in_true_float32(x) and len(x) * _Tiling(x).count >= _FEWEST_TILES
 
 
 class Convolution(torch.autograd.Function):
-    """`conv2d(x, kernels, padding=1)`. Under `vmap` and for second derivatives, torch's own does the work."""
+    """`conv2d(x, kernels, padding=1)`. Torch's own serves `vmap`, and forward and second derivatives."""
 
     @staticmethod
     def forward(x: Tensor, kernels: Tensor) -> Tensor:
@@ -53,17 +56,21 @@ class Convolution(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
         ctx.save_for_backward(*inputs)
+        ctx.save_for_forward(*inputs)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
         x, kernels = ctx.saved_tensors
         if torch.is_grad_enabled():
-            return F.conv_transpose2d(grad, kernels, padding=1), nn.grad.conv2d_weight(
-                x, kernels.shape, grad, padding=1
-            )
+            return F.conv_transpose2d(grad, kernels, padding=1), conv2d_weight(x, kernels.shape, grad, padding=1)
         # The transpose is a convolution too, and <x, its result> is the same function of the kernels as <grad, y>.
         grad_x, grad_kernels = _convolve(grad, kernels.transpose(0, 1).flip(2, 3), x)
         return grad_x, grad_kernels.transpose(0, 1).flip(2, 3)
+
+    @staticmethod
+    def jvp(ctx: Any, x_change: Tensor, kernels_change: Tensor) -> Tensor:
+        x, kernels = ctx.saved_tensors
+        return F.conv2d(x_change, kernels, padding=1) + F.conv2d(x, kernels_change, padding=1)
 
     @staticmethod
     def vmap(info: Any, in_dims: tuple[int | None, ...], x: Tensor, kernels: Tensor) -> tuple[Tensor, int]:
@@ -75,15 +82,16 @@ def _convolve(x: Tensor, kernels: Tensor, weighing: Tensor | None = None) -> tup
     tiling, (outputs, inputs) = _Tiling(x), kernels.shape[:2]
     for_kernels, for_outputs, for_inputs = _transforms(tiling.side, x.dtype)
     spectra = (for_kernels @ kernels.permute(2, 3, 0, 1).reshape(9, -1)).view(-1, outputs, inputs)
-    grad = spectra.new_empty(0) if weighing is None else torch.zeros_like(spectra)
-    y = x.new_empty(len(x), *x.shape[2:], outputs).permute(0, 3, 1, 2)
+    grad, (height, width) = x.new_empty(0) if weighing is None else x.new_zeros(spectra.shape), x.shape[2:]
+    channels_last = height * width * outputs, 1, width * outputs, outputs
+    y = x.new_empty_strided((len(x), outputs, height, width), channels_last)
     for images in tiling.chunks(len(x)):
         tiles = _both_axes(for_inputs, tiling.cut(x[images], margin=1))
         tiling.join(_both_axes(for_outputs.T, tiles @ spectra.mT), y[images])
         if weighing is not None:
             grad.baddbmm_(_both_axes(for_outputs, tiling.cut(weighing[images], margin=0)).mT, tiles)
     if weighing is not None:
-        grad = (for_kernels.T @ grad.flatten(1)).view(3, 3, outputs, inputs).permute(2, 3, 0, 1)
+        grad = (for_kernels.T @ grad.view(len(grad), -1)).view(3, 3, outputs, inputs).permute(2, 3, 0, 1)
     return y, grad
 
 
@@ -139,4 +147,5 @@ class _Tiling:
         if out.numel() == tiles.numel():
             out.view(tiles.shape).copy_(tiles)
         else:
-            out.copy_(tiles.flatten(3, 4).flatten(1, 2)[:, : self.size[0], : self.size[1]])
+            whole = tiles.reshape(len(out), *(count * self.side for count in self.grid), -1)
+            out.copy_(whole[:, : self.size[0], : self.size[1]])

@@ -3,9 +3,9 @@
 import hashlib
 import math
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -51,11 +51,7 @@ def kept_features(network: EmbeddingMethod, source: ImageClasses, split: Split, 
 
     They are kept in the cache folder, also when the work is interrupted.
     """
-    with true_float32(rows.device):
-        return _kept_features(network, source, split, rows)
-
-
-def _kept_features(network: EmbeddingMethod, source: ImageClasses, split: Split, rows: Tensor) -> Tensor:
+    extract = true_float32(rows.device)(network.extract)
     weights = hashlib.sha256()
     for weight in (network.backbone if _is_backbone_alone(network) else network).state_dict().values():
         weights.update(weight.numpy(force=True).tobytes())
@@ -66,14 +62,14 @@ def _kept_features(network: EmbeddingMethod, source: ImageClasses, split: Split,
     with suppress(OSError, MetaProxError, RuntimeError):  # absent or damaged
         kept = {name: part.to(rows.device) for name, part in load_tensors(file).items()}
         # No key can tell whether the backbone's code has changed, so one image is embedded again.
-        again = network.extract(source.inputs(split, kept["rows"][:1])[None])[0]
+        again = extract(source.inputs(split, kept["rows"][:1])[None])[0]
         if (again - kept["features"][:1]).norm() <= 1e-3 * again.norm():
             known, table = kept["rows"], kept["features"]
     if len(missing := rows[~torch.isin(rows, known)]):
         done, known, table = len(known), torch.cat([known, missing]), pad(table, (0, 0, 0, len(missing)))
         try:
             with progress(f"Embedding the {split} split", len(missing), "image") as bar:
-                for _, z in _in_batches(network, network.extract, source, split, missing):
+                for _, z in _in_batches(network, extract, source, split, missing):
                     table[done : done + len(z)] = z
                     done += len(z)
                     bar.update(len(z))
@@ -89,26 +85,34 @@ def _is_backbone_alone(method: EmbeddingMethod) -> bool:
     return type(method).describe is EmbeddingMethod.describe
 
 
-def require_fixed_features(method: Method, source: TaskSource | None) -> EmbeddingMethod:
+def require_fixed_features(method: Method, source: TaskSource | None) -> tuple[EmbeddingMethod, ImageClasses]:
     """Refuse what `--model.embed_once` cannot serve."""
     if not isinstance(source, ImageClasses) or source.whole_class_batch:
         raise MetaProxError("--model.embed_once is for training on tasks of image classes. Set it to false.")
     if not (isinstance(method, EmbeddingMethod) and _is_backbone_alone(method)):
         raise MetaProxError(f"{type(method).__name__} learns its features. Set --model.embed_once=false.")
-    return method
+    return method, source
 
 
-def feature_gatherer(
-    method: EmbeddingMethod, source: ImageClasses, device: torch.device
-) -> Callable[[Episode], Episode]:
+def feature_gatherer(method: Method, source: TaskSource | None, device: torch.device) -> Callable[[Episode], Episode]:
     """What replaces a training episode's row numbers with the kept features of those images."""
-    rows = torch.from_numpy(source.training_rows()).to(device)
-    table = kept_features(method, source, "train", rows)
+    network, images = require_fixed_features(method, source)
+    rows = torch.from_numpy(images.training_rows()).to(device)
+    table = kept_features(network, images, "train", rows)
 
     def gather(episode: Episode) -> Episode:
-        support, queries = (
-            table[torch.searchsorted(rows, x.contiguous())] for x in (episode.support_x, episode.query_x)
-        )
+        places = (torch.searchsorted(rows, x.contiguous()) for x in (episode.support_x, episode.query_x))
+        support, queries = (table[place] for place in places)
         return episode._replace(support_x=support, query_x=queries, jitter=None)
 
     return gather
+
+
+@contextmanager
+def on_features(method: Any) -> Iterator[None]:
+    """Meanwhile, the method takes features in the place of images."""
+    method.takes_features = True
+    try:
+        yield
+    finally:
+        method.takes_features = False

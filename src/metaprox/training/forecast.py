@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 
 from metaprox.config import recipes
 from metaprox.config.recipes import Config
-from metaprox.data.source import TaskSource
+from metaprox.data import ImageClasses, TaskSource
 from metaprox.methods.whole_class import size_schedule
 
 Work = list[tuple[int, float]]
@@ -25,9 +25,12 @@ def work_with_pretraining(config: Config, source: TaskSource) -> Work:
     lengths = np.diff([round(stage["steps"] * until) for until, _ in stretches], prepend=0).tolist()
     task = source.draw("train", np.arange(1), 0)
     images = source.tasks_per_step * (task.support_y.shape[1] + task.query_y.shape[1])
+    meta_training = config["trainer"]["max_steps"], images * side**2
+    if config["model"]["embed_once"] and isinstance(source, ImageClasses):  # an embedding is about half a pass
+        meta_training = 1, (len(source.training_rows()) + 2 * source.pool_size("test")) * side**2 // 2
     return [
         *((steps, stage["batch"] * size**2) for steps, (_, size) in zip(lengths, stretches, strict=True)),
-        (config["trainer"]["max_steps"], 0 if config["model"]["embed_once"] else images * side**2),
+        meta_training,
     ]
 
 

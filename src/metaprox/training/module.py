@@ -16,8 +16,8 @@ from metaprox.episode import Episode, TaskSpec
 from metaprox.errors import MetaProxError, check_positive
 from metaprox.methods.base import Method
 from metaprox.training import hardware, optimizers, parts
-from metaprox.training.datamodule import EpisodeDataModule
-from metaprox.training.embeddings import feature_gatherer, require_fixed_features
+from metaprox.training.datamodule import EpisodeDataModule, Evaluation
+from metaprox.training.embeddings import feature_gatherer, on_features
 from metaprox.training.parts import Part
 from metaprox.training.scoring import Scorer, as_episode, predict
 
@@ -140,18 +140,15 @@ class MetaLearner(LightningModule):
     def setup(self, stage: str) -> None:
         if data := self._data():
             self.fit_prior(data.source)
-        if self.hparams.embed_once and stage != "predict":
-            require_fixed_features(self.method, data.source if data else None).takes_features = True
 
     def on_fit_start(self) -> None:
         if self.hparams.embed_once:
-            was_training, source = self.training, self.trainer.datamodule.source  # type: ignore[attr-defined]
-            self.gather_features = feature_gatherer(self.eval().method, source, self.device)  # type: ignore[arg-type]
+            was_training, data = self.training, self._data()
+            self.gather_features = feature_gatherer(self.eval().method, data.source if data else None, self.device)
             self.train(was_training)
 
-    def teardown(self, stage: str) -> None:
-        if self.hparams.embed_once:
-            self.method.takes_features, self.gather_features = False, None  # type: ignore[assignment]
+    def on_fit_end(self) -> None:
+        self.gather_features = None
 
     def fit_prior(self, source: TaskSource) -> None:
         """A function of the rows and the seed alone, so a resumed run repeats it and saves nothing of any row."""
@@ -240,6 +237,9 @@ class MetaLearner(LightningModule):
 
     def loss(self, episode: Episode) -> Tensor:
         method = self.method
+        if self.gather_features:
+            with on_features(method):
+                return method.loss(episode)
         if not self._compiled:
             return method.loss(episode)
         eager, method.backbone = method.backbone, self._compiled[0]  # evaluation has too many batch sizes to compile
@@ -268,7 +268,13 @@ class MetaLearner(LightningModule):
     def _score(self, batch: Any, loader: int, precision: Any) -> None:
         if self.trainer.received_sigterm:  # Lightning looks only between training batches
             raise SIGTERMException
-        with precision, torch.inference_mode(False), torch.no_grad():
+        is_kept = self.hparams.embed_once and isinstance(batch, Evaluation)
+        with (
+            precision,
+            on_features(self.method) if is_kept else nullcontext(),
+            torch.inference_mode(False),
+            torch.no_grad(),
+        ):
             if loader not in self.scorers:
                 self.scorers[loader] = Scorer(self.method, batch)
             self.scorers[loader].add(batch)

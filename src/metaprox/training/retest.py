@@ -34,7 +34,7 @@ def test(run_dir: str | Path, overrides: Sequence[str] = (), trust: Sequence[str
             load_best(session.module.method, folder)
         else:
             path = folder.last_file if checkpoint == "last" else Path(checkpoint).expanduser()
-            refuse_leaking_weights(config | {"ckpt_path": path}, source)
+            refuse_leaking_weights(config | {"ckpt_path": path}, instantiate(config["data"]))
             load_weights(session.module, load_tensors(path).get("state_dict", {}), path)
         result, _ = session.test()
     changed = departures(folder, config) | ({"ckpt_path": checkpoint} if checkpoint else {})
@@ -57,4 +57,5 @@ def settings_and_data(folder: RunFolder, overrides: list[str], trust: Sequence[s
     if not isinstance(trained, ImageFolder):  # a benchmark has no such option
         overrides = [option for option in overrides if option not in paths]
     config, path = resolver.later_test(folder, overrides, trust), paths[-1].partition("=")[2] if paths else None
-    return config, source_to_test(trained, instantiate(config["data"]), path, folder.record())
+    refuse_leaking_weights(folder.config(), tested := instantiate(config["data"]), folder.record().get("start") or "")
+    return config, source_to_test(trained, tested, path, folder.record())

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from metaprox.config.building import instantiate, load_weights
@@ -31,27 +32,34 @@ def start_digest(config: Config) -> str:
         return hashlib.file_digest(content, "sha256").hexdigest()[:16]
 
 
-def refuse_leaking_weights(config: Config, source: TaskSource) -> None:
-    """No run behind `ckpt_path` or `init_from` may have trained on the classes that this benchmark tests."""
+def refuse_leaking_weights(config: Config, source: TaskSource, digest: str | None = None) -> None:
+    """No run behind `ckpt_path` or `init_from` may have trained on the classes that this benchmark tests.
+
+    A saved run gives the `digest` of its start, as other weights may have come to lie at that path.
+    """
     if not isinstance(source, ImageBenchmark):
         return
-    for start in _ancestors(config):
+    for start in _ancestors(config, digest):
         if (data := start.config()["data"])["class_path"].startswith("metaprox.data."):
             require_trusted([data], ())
             if issubclass(import_class(data["class_path"]), ImageBenchmark):
                 source.refuse_leak(instantiate(data), start.path)
 
 
-def _ancestors(config: Config) -> Iterator[RunFolder]:
-    """The run that this one starts from, that one's start, and so on while their folders are there."""
-    seen = set()
-    while config["ckpt_path"] or config.get("init_from"):
-        start = RunFolder(Path(config["ckpt_path"]).expanduser().parent if config["ckpt_path"] else config["init_from"])
-        if not start.started or start.path.resolve() in seen:
-            return
-        seen.add(start.path.resolve())
+def _ancestors(config: Config, digest: str | None = None) -> Iterator[RunFolder]:
+    """The run that this one starts from, that one's start, and so on while their weights lie where they did."""
+    if not (place := config["ckpt_path"] or config["init_from"]):
+        return
+    start = RunFolder(Path(place).expanduser().parent if config["ckpt_path"] else place)
+    if start.started and (digest is None or _is_unchanged(config, digest)):
         yield start
-        config = start.config()
+        yield from _ancestors(start.config(), start.record().get("start") or "")
+
+
+def _is_unchanged(config: Config, digest: str) -> bool:
+    with suppress(MetaProxError, OSError):
+        return start_digest(config) == digest
+    return False
 
 
 def load_start(method: Method, config: Config, start: RunFolder) -> None:

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from metaprox.errors import MetaProxError
+from metaprox.nn.convolution import Conv3x3
 from metaprox.nn.dropblock import DropBlock
 from metaprox.nn.moments import WithMoments
-from metaprox.nn.winograd import WinogradConv
 
 
 def count_features(backbone: nn.Module, input_shape: tuple[int, ...]) -> int:
@@ -68,7 +68,7 @@ class _ConvNet(nn.Sequential):
 
 def _conv_norm(inputs: int, outputs: int, size: int = 3) -> list[nn.Module]:
     # Batch norm cancels a convolution's bias.
-    convolution = WinogradConv(inputs, outputs) if size == 3 else nn.Conv2d(inputs, outputs, 1, bias=False)
+    convolution = Conv3x3(inputs, outputs) if size == 3 else nn.Conv2d(inputs, outputs, 1, bias=False)
     return [convolution, nn.BatchNorm2d(outputs)]
 
 

@@ -7,13 +7,10 @@ each point, with up to five times fewer multiplications.
 import math
 from collections.abc import Iterator
 from functools import cache
-from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
-from torch.nn.grad import conv2d_weight
-from torch.overrides import has_torch_function
+from torch import Tensor
 
 from metaprox.nn.quick import in_true_float32
 
@@ -24,60 +21,16 @@ _FEWEST_CHANNELS = 64  # under this, evaluating the tiles does
 _SMALLEST_NARROW_MAP = 24  # a layer with only that many channels loses time on smaller maps
 
 
-class WinogradConv(nn.Conv2d):
-    """A 3 × 3 convolution that keeps the map's size. It takes the algorithm for large float32 batches on a CPU."""
-
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__(inputs, outputs, 3, padding=1, bias=False)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return Convolution.apply(x, self.weight) if self._pays(x) else super().forward(x)
-
-    def _pays(self, x: Tensor) -> bool:
-        if torch.compiler.is_compiling() or torch.jit.is_tracing() or has_torch_function((x, self.weight)):
-            return False
-        if self.bias is not None:  # batch norm has been folded in
-            return False
-        if not x.is_cpu or x.ndim != 4 or min(self.in_channels, self.out_channels) < _FEWEST_CHANNELS:
-            return False
-        if self.out_channels == _FEWEST_CHANNELS and min(x.shape[2:]) < _SMALLEST_NARROW_MAP:
-            return False
-        # The algorithm magnifies rounding errors, which nothing coarser than true float32 can afford.
-        return in_true_float32(x) and len(x) * _Tiling(x).count >= _FEWEST_TILES
+def pays(x: Tensor, kernels: Tensor) -> bool:
+    if min(kernels.shape[:2]) < _FEWEST_CHANNELS:
+        return False
+    if len(kernels) == _FEWEST_CHANNELS and min(x.shape[2:]) < _SMALLEST_NARROW_MAP:
+        return False
+    # The algorithm magnifies rounding errors, which nothing coarser than true float32 can afford.
+    return in_true_float32(x) and len(x) * _Tiling(x).count >= _FEWEST_TILES
 
 
-class Convolution(torch.autograd.Function):
-    """`conv2d(x, kernels, padding=1)`. Torch's own serves `vmap`, and forward and second derivatives."""
-
-    @staticmethod
-    def forward(x: Tensor, kernels: Tensor) -> Tensor:
-        return _convolve(x, kernels)[0]
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
-        ctx.save_for_backward(*inputs)
-        ctx.save_for_forward(*inputs)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
-        x, kernels = ctx.saved_tensors
-        if torch.is_grad_enabled():
-            return F.conv_transpose2d(grad, kernels, padding=1), conv2d_weight(x, kernels.shape, grad, padding=1)
-        # The transpose is a convolution too, and <x, its result> is the same function of the kernels as <grad, y>.
-        grad_x, grad_kernels = _convolve(grad, kernels.transpose(0, 1).flip(2, 3), x)
-        return grad_x, grad_kernels.transpose(0, 1).flip(2, 3)
-
-    @staticmethod
-    def jvp(ctx: Any, x_change: Tensor, kernels_change: Tensor) -> Tensor:
-        x, kernels = ctx.saved_tensors
-        return F.conv2d(x_change, kernels, padding=1) + F.conv2d(x, kernels_change, padding=1)
-
-    @staticmethod
-    def vmap(info: Any, in_dims: tuple[int | None, ...], x: Tensor, kernels: Tensor) -> tuple[Tensor, int]:
-        return torch.vmap(F.conv2d, in_dims)(x, kernels, padding=1), 0
-
-
-def _convolve(x: Tensor, kernels: Tensor, weighing: Tensor | None = None) -> tuple[Tensor, Tensor]:
+def convolve(x: Tensor, kernels: Tensor, weighing: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """The convolution y, and the kernels' gradient of <`weighing`, y>, which is empty without a `weighing`."""
     tiling, (outputs, inputs) = _Tiling(x), kernels.shape[:2]
     for_kernels, for_outputs, for_inputs = _transforms(tiling.side, x.dtype)

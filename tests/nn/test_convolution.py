@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from metaprox.nn.winograd import Convolution, WinogradConv
+from metaprox.nn import convolution
+from metaprox.nn.convolution import Conv3x3, Convolution
 
 
 def randoms(*shapes, dtype=torch.float64):
@@ -15,7 +16,9 @@ def randoms(*shapes, dtype=torch.float64):
 
 
 @pytest.mark.parametrize("size", [(1, 1), (2, 2), (3, 3), (4, 8), (5, 5), (12, 12), (21, 7), (13, 44)])
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-13), (torch.float32, 2e-5)])
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(torch.float64, 1e-13), (torch.float32, 2e-5), (torch.bfloat16, 1e-2)]
+)
 def test_values_and_gradients_are_torchs(size, dtype, tolerance):
     x, kernels, weighing = randoms((19, 5, *size), (7, 5, 3, 3), (19, 7, *size), dtype=dtype)
     ys = Convolution.apply(x, kernels), F.conv2d(x, kernels, padding=1)
@@ -34,7 +37,7 @@ def test_each_task_may_have_its_own_kernels():
 
 
 def test_a_layer_takes_the_algorithm_only_for_large_batches_in_true_float32(monkeypatch):
-    layer, x = WinogradConv(64, 80), torch.randn(64, 64, 12, 12)
+    layer, x = Conv3x3(64, 80), torch.randn(64, 64, 12, 12)
 
     def takes_it(y):
         return isinstance(y.grad_fn, Convolution._backward_cls)
@@ -46,8 +49,20 @@ def test_a_layer_takes_the_algorithm_only_for_large_batches_in_true_float32(monk
     assert not takes_it(layer(x))
 
 
+def test_a_wide_layer_trains_by_patches_on_intels_matrix_units(monkeypatch):
+    layer, x = Conv3x3(8, 320), torch.randn(2, 8, 4, 4).bfloat16()
+    grads = []
+    for has_amx in (False, True):
+        monkeypatch.setattr(convolution, "_HAS_AMX", has_amx)
+        with torch.autocast("cpu"):
+            y = layer(x)
+        assert isinstance(y.grad_fn, Convolution._backward_cls) == has_amx
+        grads += torch.autograd.grad(y.relu_().square().sum(), layer.weight)
+    assert (grads[0] - grads[1]).norm() < 1e-2 * grads[0].norm()
+
+
 def test_a_layer_takes_what_torchs_own_takes():
-    layer, x = WinogradConv(64, 80).eval(), torch.randn(48, 64, 4, 4, requires_grad=True)
+    layer, x = Conv3x3(64, 80).eval(), torch.randn(48, 64, 4, 4, requires_grad=True)
     plain, close = torch.nn.Conv2d(64, 80, 3, padding=1, bias=False), partial(assert_close, atol=1e-3, rtol=1e-3)
     plain.weight, norm = layer.weight, torch.nn.BatchNorm2d(80).eval()
     norm.running_mean += 1

@@ -1,0 +1,84 @@
+"""The 3 × 3 convolution of Conv4 and ResNet-12, which leaves torch's CPU kernels where they are slow."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.grad import conv2d_weight
+from torch.overrides import has_torch_function
+
+from metaprox.nn import winograd
+
+_HAS_AMX = bool(torch.cpu.get_capabilities().get("amx_bf16"))
+
+
+class Conv3x3(nn.Conv2d):
+    """Keeps the map's size, and has no bias."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, 3, padding=1, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing() or has_torch_function((x, self.weight))
+        if not is_traced and x.is_cpu and x.ndim == 4 and self.bias is None:  # folding a batch norm in adds a bias
+            if winograd.pays(x, self.weight):
+                return Convolution.apply(x, self.weight)
+            if _patches_pay(x, self.weight):
+                return Convolution.apply(x, self.weight.to(x.dtype))
+        return super().forward(x)
+
+
+class Convolution(torch.autograd.Function):
+    """`conv2d(x, kernels, padding=1)`. Torch's own serves `vmap`, and forward and second derivatives."""
+
+    @staticmethod
+    def forward(x: Tensor, kernels: Tensor) -> Tensor:
+        return _convolve(x, kernels)[0]
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs)
+        ctx.save_for_forward(*inputs)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        x, kernels = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            return F.conv_transpose2d(grad, kernels, padding=1), conv2d_weight(x, kernels.shape, grad, padding=1)
+        # The transpose is a convolution too, and <x, its result> is the same function of the kernels as <grad, y>.
+        grad_x, grad_kernels = _convolve(grad, kernels.transpose(0, 1).flip(2, 3), x)
+        return grad_x, grad_kernels.transpose(0, 1).flip(2, 3)
+
+    @staticmethod
+    def jvp(ctx: Any, x_change: Tensor, kernels_change: Tensor) -> Tensor:
+        x, kernels = ctx.saved_tensors
+        return F.conv2d(x_change, kernels, padding=1) + F.conv2d(x, kernels_change, padding=1)
+
+    @staticmethod
+    def vmap(info: Any, in_dims: tuple[int | None, ...], x: Tensor, kernels: Tensor) -> tuple[Tensor, int]:
+        return torch.vmap(F.conv2d, in_dims)(x, kernels, padding=1), 0
+
+
+def _convolve(x: Tensor, kernels: Tensor, weighing: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """The convolution y, and the kernels' gradient of <`weighing`, y>, which is empty without a `weighing`."""
+    return (_by_patches if x.dtype == torch.bfloat16 else winograd.convolve)(x, kernels, weighing)
+
+
+def _patches_pay(x: Tensor, kernels: Tensor) -> bool:
+    """On Intel's matrix units, torch takes several times too long for a wide layer's gradient on a small map."""
+    is_slow = len(kernels) >= 320 and max(x.shape[2:]) <= 12 and kernels.requires_grad and torch.is_grad_enabled()
+    return _HAS_AMX and x.dtype == torch.bfloat16 and is_slow
+
+
+def _by_patches(x: Tensor, kernels: Tensor, weighing: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Copies out each pixel's neighbourhood, so that the rest is one matrix product."""
+    windows = F.pad(x.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1)).unfold(1, 3, 1).unfold(2, 3, 1)
+    patches, outputs = windows.movedim(3, 5).reshape(-1, 9 * x.shape[1]), len(kernels)
+    y = (patches @ kernels.movedim(1, 3).reshape(outputs, -1).T).view(len(x), *x.shape[2:], outputs)
+    grad = x.new_empty(0)
+    if weighing is not None:
+        grad = (
+            (weighing.movedim(1, 3).reshape(-1, outputs).T.contiguous() @ patches).view(outputs, 3, 3, -1).movedim(3, 1)
+        )
+    return y.movedim(3, 1).clone(), grad  # a view could not be changed in place

@@ -1,17 +1,17 @@
 # Whole-class pretraining on images that grow, sized for two CPU cores.
 extends: miniimagenet_resnet12
 pretrain:
-  steps: 1400
+  steps: 1950
   batch: 256
   optimizer: muon
-  lr: 0.22
+  lr: 0.2
   schedule: linear
   weight_decay: 1.0e-3
   cosine_scale: 10
   crop: 0.5
-  small_size: [24, 32, 48, 60]
-  small_until: [0.2, 0.53, 0.88, 1.0]
-  val_check_interval: 700
+  small_size: [24, 32, 48, 64]
+  small_until: [0.12, 0.5, 0.87, 1.0]
+  val_check_interval: 650
 data:
   init_args: {val_tasks: 4000}
 model:

@@ -76,9 +76,8 @@ def _by_patches(x: Tensor, kernels: Tensor, weighing: Tensor | None) -> tuple[Te
     windows = F.pad(x.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1)).unfold(1, 3, 1).unfold(2, 3, 1)
     patches, outputs = windows.movedim(3, 5).reshape(-1, 9 * x.shape[1]), len(kernels)
     y = (patches @ kernels.movedim(1, 3).reshape(outputs, -1).T).view(len(x), *x.shape[2:], outputs)
-    grad = x.new_empty(0)
-    if weighing is not None:
-        grad = (
-            (weighing.movedim(1, 3).reshape(-1, outputs).T.contiguous() @ patches).view(outputs, 3, 3, -1).movedim(3, 1)
-        )
-    return y.movedim(3, 1).clone(), grad  # a view could not be changed in place
+    y = y.movedim(3, 1).clone()  # a view could not be changed in place
+    if weighing is None:
+        return y, x.new_empty(0)
+    grad = weighing.movedim(1, 3).reshape(-1, outputs).T.contiguous() @ patches
+    return y, grad.view(outputs, 3, 3, -1).movedim(3, 1)

@@ -17,7 +17,7 @@ data:
 model:
   backbone:
     init_args: {pool: 1, drop_rate: 0}
-  lr: 2.0e-2
+  lr: 3.0e-2
   backbone_lr_factor: 5.0e-4
   schedule: cosine
-trainer: {max_steps: 100, val_check_interval: 50}
+trainer: {max_steps: 200, val_check_interval: 100}

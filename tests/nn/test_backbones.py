@@ -100,3 +100,17 @@ def test_dropblock_drops_whole_squares_at_a_climbing_rate():
     whole_squares = -F.max_pool2d(-dropped, 3, stride=1)
     assert torch.equal(F.max_pool2d(F.pad(whole_squares, [2] * 4), 3, stride=1), dropped)
     assert torch.equal(layer.eval()(ones), ones)
+
+
+def test_resnet12s_moments_are_the_third_blocks_covariances():
+    torch.manual_seed(0)
+    plain, x = ResNet12((3, 32, 32), pool=1).eval(), torch.randn(2, 3, 32, 32)
+    network = ResNet12((3, 32, 32), pool=1, moments=0.36).eval()
+    network.load_state_dict(plain.state_dict())
+    pooled, moments = network(x).split([640, 96 * 97 // 2], dim=1)
+    covariance = torch.cov(plain[4](plain[2](plain[0](x)))[0, :96].flatten(1))[*torch.triu_indices(96, 96)]
+    roots = covariance.sign() * covariance.abs().sqrt()
+    torch.testing.assert_close(moments[0], 0.6 * roots / roots.norm(), atol=1e-4, rtol=0)
+    torch.testing.assert_close(pooled.norm(dim=1), torch.full((2,), 0.8))
+    with pytest.raises(MetaProxError, match="pool=1"):
+        ResNet12((3, 32, 32), moments=0.4)

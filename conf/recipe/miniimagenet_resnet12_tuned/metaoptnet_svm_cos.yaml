@@ -2,8 +2,9 @@ data:
   init_args: {train_shots: null, train_queries: 10, train_images: 50} # four 5-way tasks: as many images as a 20-way one, and smaller QPs
 model:
   embed_once: true
+  backbone: {init_args: {moments: 0.4}}
   method:
-    init_args: {scale: 50, learn_lam: true, mirror: true}
+    init_args: {scale: 50, learn_lam: true, mirror: true, whiten: true}
   optimizer: adam
   lr: 3.0e-2
   weight_decay: 0.0

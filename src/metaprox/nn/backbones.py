@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from metaprox.errors import MetaProxError
 from metaprox.nn.convolution import Conv3x3
 from metaprox.nn.dropblock import DropBlock
-from metaprox.nn.moments import WithMoments
+from metaprox.nn.moments import WithEarlierMoments, WithMoments
 
 
 def count_features(backbone: nn.Module, input_shape: tuple[int, ...]) -> int:
@@ -125,7 +125,7 @@ class Conv4(_ConvNet):
 
 
 class _ResidualBlock(nn.Module):
-    def __init__(self, inputs: int, width: int) -> None:
+    def __init__(self, inputs: int, width: int, stride: int = 2) -> None:
         super().__init__()
         self.body = nn.Sequential(
             *_conv_norm(inputs, width),
@@ -135,7 +135,7 @@ class _ResidualBlock(nn.Module):
             *_conv_norm(width, width),
         )
         self.shortcut = nn.Sequential(*_conv_norm(inputs, width, size=1))
-        self.finish = nn.Sequential(nn.MaxPool2d(2), nn.LeakyReLU(0.1))
+        self.finish = nn.Sequential(nn.MaxPool2d(2, stride), nn.LeakyReLU(0.1))
 
     def forward(self, x: Tensor) -> Tensor:
         return self.finish(self.body(x) + self.shortcut(x))
@@ -145,20 +145,39 @@ class ResNet12(_ConvNet):
     """The ResNet-12 of Lee et al. (2019): 16,000 features at 84 pixels, or 640 with `pool=1`.
 
     Blocks 1 and 2 end in dropout, and blocks 3 and 4 in DropBlock, whose rate climbs to `drop_rate` over `drop_steps`.
+    With `moments`, the last max-pool has stride 1, and covariances from block 3 follow as that share of the embedding.
     """
 
     def __init__(
-        self, input_shape: tuple[int, ...], pool: int | None = None, drop_rate: float = 0.1, drop_steps: int = 40_000
+        self,
+        input_shape: tuple[int, ...],
+        pool: int | None = None,
+        drop_rate: float = 0.1,
+        drop_steps: int = 40_000,
+        moments: float | None = None,
     ) -> None:
+        if moments is not None and pool != 1:
+            raise MetaProxError("ResNet-12's moments need --model.backbone.pool=1. Set that, or moments to null.")
         widths = (input_shape[0], 64, 160, 320, 640)
         layers: list[nn.Module] = []
         for block in range(4):
             drop = nn.Dropout(drop_rate) if block < 2 else DropBlock(drop_rate, size=5, ramp_steps=drop_steps)
-            layers += [_ResidualBlock(widths[block], widths[block + 1]), drop]
-        super().__init__(input_shape, 16, *layers, *_pooling(pool))
+            stride = 1 if block == 3 and moments is not None else 2
+            layers += [_ResidualBlock(widths[block], widths[block + 1], stride), drop]
+        pooling = _pooling(pool) if moments is None else [WithEarlierMoments(96, moments)]  # more channels gain nothing
+        super().__init__(input_shape, 16, *layers, *pooling)
         for module in self.modules():
             if isinstance(module, nn.Conv2d):
                 nn.init.kaiming_normal_(module.weight, mode="fan_out", nonlinearity="leaky_relu")
+
+    def forward(self, images: Tensor) -> Tensor:
+        if not isinstance(self[-2], WithEarlierMoments):
+            return super().forward(images)
+        *first_blocks, last_block, drop, pooling, _ = self
+        maps = images.contiguous(memory_format=torch.channels_last)
+        for layer in first_blocks:
+            maps = layer(maps)
+        return pooling(drop(last_block(maps)), maps)
 
 
 def for_pretraining(options: dict[str, Any]) -> dict[str, Any]:

@@ -29,11 +29,42 @@ class WithMoments(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         maps = maps.to(self.counts.dtype)
+        return self._joined(self.pooled(maps).flatten(1), self._products(maps) * self.counts.sqrt())
+
+    def _products(self, maps: Tensor) -> Tensor:
         with torch.autocast(maps.device.type, enabled=False):  # products overflow float16
-            matrices = maps.flatten(2) @ maps.flatten(2).mT
-        pooled = self.pooled(maps).flatten(1)
-        products = matrices.flatten(1).index_select(1, self.pairs) * self.counts.sqrt()
+            return (maps.flatten(2) @ maps.flatten(2).mT).flatten(1).index_select(1, self.pairs)
+
+    def _joined(self, pooled: Tensor, products: Tensor) -> Tensor:
         return torch.cat([(1 - self.share) ** 0.5 * normalize(pooled), self.share**0.5 * normalize(products)], dim=1)
+
+
+class WithEarlierMoments(WithMoments):
+    """The last map's mean, then the covariances of an earlier map's first channels, each under a signed square root.
+
+    A deep network's last map is particular to the training classes, and an earlier one less so.
+    """
+
+    def __init__(self, channels: int, share: float) -> None:
+        super().__init__(channels, share, _CentralMean())
+        self.channels = channels
+
+    def forward(self, maps: Tensor, earlier: Tensor) -> Tensor:  # type: ignore[override]
+        maps, earlier = maps.to(self.counts.dtype), earlier[:, : self.channels].to(self.counts.dtype)
+        covariances = self._products(earlier - earlier.mean((2, 3), keepdim=True))
+        return self._joined(_signed_root(self.pooled(maps)), _signed_root(covariances))
+
+
+class _CentralMean(nn.Module):
+    """Weighs cells by a Gaussian around the middle, where a photo's subject mostly is."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        down, across = (torch.linspace(-1, 1, cells).to(maps).square() for cells in maps.shape[2:])
+        return (maps * (-down[:, None] - across).exp()).mean((2, 3))
+
+
+def _signed_root(values: Tensor) -> Tensor:
+    return values * (values.abs() + 1e-8).rsqrt()  # with a finite slope at 0
 
 
 def count_moments(backbone: nn.Module) -> int:

@@ -25,7 +25,9 @@ _LATER_OPTIONS: dict[str, Content] = {
     "metaprox.nn.backbones.MLP": {"activation": None},
     "metaprox.nn.backbones.Conv3": {"dropout": None},
     "metaprox.nn.backbones.Conv4": {"final_relu": True, "moments": None},
-    "metaprox.methods.protonet.ProtoNet": {"normalise": False},
+    "metaprox.nn.backbones.ResNet12": {"moments": None},
+    "metaprox.methods.protonet.ProtoNet": {"normalise": False, "whiten": False},
+    "metaprox.methods.proximal.Proximal": {"whiten": False},
 }
 _LATER_PRETRAINING = {"optimizer": "sgd", "schedule": "cosine", "mixup": 0.0, "small_until": 0.8} | dict.fromkeys(
     ("cosine_scale", "crop", "small_size")

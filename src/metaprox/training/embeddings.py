@@ -3,9 +3,9 @@
 import hashlib
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import asdict
-from typing import Any, cast
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -15,9 +15,8 @@ from metaprox.data import ImageClasses
 from metaprox.data.images.cache import cache_folder
 from metaprox.data.images.store import key_of, progress
 from metaprox.data.source import Split, TaskSource
-from metaprox.episode import Episode
 from metaprox.errors import MetaProxError
-from metaprox.methods.base import EmbeddingMethod, Method
+from metaprox.methods.base import EmbeddingMethod
 from metaprox.runs.tensor_files import load_tensors, save_tensors
 from metaprox.training.hardware import true_float32
 
@@ -53,7 +52,7 @@ def kept_features(network: EmbeddingMethod, source: ImageClasses, split: Split, 
     """
     extract = true_float32(rows.device)(network.extract)
     weights = hashlib.sha256()
-    for weight in (network.backbone if _is_backbone_alone(network) else network).state_dict().values():
+    for weight in (network.backbone if is_backbone_alone(network) else network).state_dict().values():
         weights.update(weight.numpy(force=True).tobytes())
     images = source.fingerprint(), split, asdict(source.image_format)
     key = key_of(weights.hexdigest(), repr(network.backbone), network.mirror, *images)
@@ -80,39 +79,6 @@ def kept_features(network: EmbeddingMethod, source: ImageClasses, split: Split, 
     return table[order[torch.searchsorted(ordered, rows)]]
 
 
-def _is_backbone_alone(method: EmbeddingMethod) -> bool:
+def is_backbone_alone(method: EmbeddingMethod) -> bool:
     """Whether nothing else has a part in the features."""
     return type(method).describe is EmbeddingMethod.describe
-
-
-def require_fixed_features(method: Method, source: TaskSource | None) -> tuple[EmbeddingMethod, ImageClasses]:
-    """Refuse what `--model.embed_once` cannot serve."""
-    if not isinstance(source, ImageClasses) or source.whole_class_batch:
-        raise MetaProxError("--model.embed_once is for training on tasks of image classes. Set it to false.")
-    if not (isinstance(method, EmbeddingMethod) and _is_backbone_alone(method)):
-        raise MetaProxError(f"{type(method).__name__} learns its features. Set --model.embed_once=false.")
-    return method, source
-
-
-def feature_gatherer(method: Method, source: TaskSource | None, device: torch.device) -> Callable[[Episode], Episode]:
-    """What replaces a training episode's row numbers with the kept features of those images."""
-    network, images = require_fixed_features(method, source)
-    rows = torch.from_numpy(images.training_rows()).to(device)
-    table = kept_features(network, images, "train", rows)
-
-    def gather(episode: Episode) -> Episode:
-        places = (torch.searchsorted(rows, x.contiguous()) for x in (episode.support_x, episode.query_x))
-        support, queries = (table[place] for place in places)
-        return episode._replace(support_x=support, query_x=queries, jitter=None)
-
-    return gather
-
-
-@contextmanager
-def on_features(method: Any) -> Iterator[None]:
-    """Meanwhile, the method takes features in the place of images."""
-    method.takes_features = True
-    try:
-        yield
-    finally:
-        method.takes_features = False

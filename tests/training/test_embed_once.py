@@ -3,8 +3,6 @@ import runs
 import torch
 
 from metaprox.nn.backbones import Conv4
-from metaprox.nn.whitening import Whitening
-from metaprox.runs.folder import RunFolder
 
 
 @pytest.fixture
@@ -40,18 +38,3 @@ def test_a_method_that_needs_the_images_is_refused(small, tmp_path, method):
     with pytest.raises(SystemExit, match="embed_once"):
         runs.fit(tmp_path / "run", *small, f"--method={method}", "--model.embed_once=true")
     assert not (tmp_path / "run").exists()
-
-
-@pytest.mark.slow
-def test_whitening_is_fitted_once_on_the_training_images_alone(small, tmp_path, monkeypatch):
-    sizes, fit = [], Whitening.fit
-    monkeypatch.setattr(Whitening, "fit", lambda self, z: sizes.append(len(z)) or fit(self, z))
-    small += ["--model.method.whiten=true"]
-    runs.fit(tmp_path / "a", *small, "--model.embed_once=true")
-    runs.fit(tmp_path / "b", *small, f"--init_from={tmp_path / 'a'}")
-    first, second = (runs.weights(tmp_path / name) for name in "ab")
-    assert sizes == [4 * RunFolder(tmp_path / "a").spec().train_classes]
-    assert first["whitening.cuts"].any() and torch.equal(first["whitening.cuts"], second["whitening.cuts"])
-    assert runs.retest(tmp_path / "a", tmp_path / "out.json")["mean"] == runs.result(tmp_path / "a")["mean"]
-    with pytest.raises(SystemExit, match="whiten is for"):
-        runs.fit(tmp_path / "c", *runs.SINE, "--model.method.whiten=true")

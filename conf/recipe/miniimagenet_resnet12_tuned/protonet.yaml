@@ -4,4 +4,4 @@ model:
   embed_once: true
   backbone: {init_args: {moments: 0.4}}
   method:
-    init_args: {scale: 5, normalise: true, mirror: true, whiten: true}
+    init_args: {scale: 5, normalise: true, mirror: true}

@@ -4,5 +4,5 @@ model:
   embed_once: true
   backbone: {init_args: {moments: 0.4}}
   method:
-    init_args: {kernel: cosine, lam: 2, scale: 30, learn_lam: true, mirror: true, whiten: true}
+    init_args: {kernel: cosine, lam: 2, scale: 30, learn_lam: true, mirror: true}
   lr: 3.0e-2

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from metaprox.episode import Episode, Rows, TaskSpec
 from metaprox.errors import MetaProxError
 from metaprox.nn.backbones import count_features
-from metaprox.nn.whitening import Whitening
 from metaprox.objectives import OBJECTIVES
 
 Predictor = Callable[[Tensor], Tensor]
@@ -91,10 +90,9 @@ class EmbeddingMethod(Method):
     shares_backbone = True
     takes_features = False  # whether its inputs have been through `extract` already
 
-    def __init__(self, backbone: nn.Module, spec: TaskSpec, mirror: bool = False, whiten: bool = False) -> None:
+    def __init__(self, backbone: nn.Module, spec: TaskSpec, mirror: bool = False) -> None:
         super().__init__(backbone, spec)
         self.use_mirror(mirror)
-        self.whitening = Whitening(self.features) if whiten else None
 
     def use_mirror(self, mirror: bool) -> None:
         if mirror and len(self.spec.input_shape) != 3:
@@ -115,8 +113,7 @@ class EmbeddingMethod(Method):
 
     def embed(self, x: Tensor) -> Tensor:
         """(tasks, n, ...) to (tasks, n, features). A method may go on to centre or scale what `extract` gives."""
-        z = x if self.takes_features else self.extract(x)
-        return z if self.whitening is None else self.whitening(z)
+        return x if self.takes_features else self.extract(x)
 
     def extract(self, x: Tensor) -> Tensor:
         """The network's features, in the precision of the inputs whatever autocast does."""

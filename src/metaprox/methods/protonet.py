@@ -19,7 +19,6 @@ class ProtoNet(EmbeddingMethod):
         scale: If given, where a learned factor on the logits starts. A pretrained backbone's distances need one.
         normalise: Scale each embedding to length 1, as suits a backbone that was pretrained with cosines.
         mirror: In evaluation, average the embeddings of each image and its mirror image.
-        whiten: Centre embeddings, and damp the directions in which the training images vary most.
     """
 
     kinds = ("classification",)
@@ -32,9 +31,8 @@ class ProtoNet(EmbeddingMethod):
         scale: float | None = None,
         normalise: bool = False,
         mirror: bool = False,
-        whiten: bool = False,
     ) -> None:
-        super().__init__(backbone, spec, mirror, whiten)
+        super().__init__(backbone, spec, mirror)
         check_positive("model.method", scale=scale)
         self.log_scale = None if scale is None else nn.Parameter(torch.tensor(math.log(scale)))
         self.normalise = normalise

@@ -46,7 +46,6 @@ class Proximal(EmbeddingMethod):
         mirror: In evaluation, average the embeddings of each image and its mirror image.
         gram_ridge: A multiple of the identity added to the support kernel matrix, as MetaOptNet-SVM does.
         label_smoothing: Of the query loss, in classification.
-        whiten: Centre embeddings, and damp the directions in which the training images vary most.
     """
 
     def __init__(
@@ -64,9 +63,8 @@ class Proximal(EmbeddingMethod):
         mirror: bool = False,
         gram_ridge: float = 0.0,
         label_smoothing: float = 0.0,
-        whiten: bool = False,
     ) -> None:
-        super().__init__(backbone, spec, mirror, whiten)
+        super().__init__(backbone, spec, mirror)
         if spec.kind == "regression" and loss != "square":
             raise MetaProxError(f"The {loss} loss is for classification, and these tasks are regression.")
         check_positive("model.method", lam=lam, scale=scale)

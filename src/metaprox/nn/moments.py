@@ -40,7 +40,7 @@ class WithMoments(nn.Module):
 
 
 class WithEarlierMoments(WithMoments):
-    """The last map's mean, then the covariances of an earlier map's first channels, each under a signed square root.
+    """The last map's mean, then the signed square roots of the covariances of an earlier map's first channels.
 
     A deep network's last map is particular to the training classes, and an earlier one less so.
     """
@@ -52,7 +52,7 @@ class WithEarlierMoments(WithMoments):
     def forward(self, maps: Tensor, earlier: Tensor) -> Tensor:  # type: ignore[override]
         maps, earlier = maps.to(self.counts.dtype), earlier[:, : self.channels].to(self.counts.dtype)
         covariances = self._products(earlier - earlier.mean((2, 3), keepdim=True))
-        return self._joined(_signed_root(self.pooled(maps)), _signed_root(covariances))
+        return self._joined(self.pooled(maps), _signed_root(covariances))
 
 
 class _CentralMean(nn.Module):

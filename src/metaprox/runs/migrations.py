@@ -26,8 +26,7 @@ _LATER_OPTIONS: dict[str, Content] = {
     "metaprox.nn.backbones.Conv3": {"dropout": None},
     "metaprox.nn.backbones.Conv4": {"final_relu": True, "moments": None},
     "metaprox.nn.backbones.ResNet12": {"moments": None},
-    "metaprox.methods.protonet.ProtoNet": {"normalise": False, "whiten": False},
-    "metaprox.methods.proximal.Proximal": {"whiten": False},
+    "metaprox.methods.protonet.ProtoNet": {"normalise": False},
 }
 _LATER_PRETRAINING = {"optimizer": "sgd", "schedule": "cosine", "mixup": 0.0, "small_until": 0.8} | dict.fromkeys(
     ("cosine_scale", "crop", "small_size")

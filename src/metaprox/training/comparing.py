@@ -146,9 +146,7 @@ class _Backbone:
             method = instantiate(node, nn.Identity(), replace(self.spec, input_shape=(self.network.features,)))
             method.inherit(self.folder.best()["weights"])
             if isinstance(getattr(method, "centring", None), TrainingMean) and node["init_args"]["centre"]:
-                method.centring.mean = self._training_features.mean(0)
-            if method.whitening is not None:
-                method.whitening.to(self.device).fit(self._training_features)
+                method.centring.mean = self._training_mean
         assert isinstance(method, EmbeddingMethod)
         method.takes_features = True
         return method.to(self.device).eval()
@@ -170,9 +168,9 @@ class _Backbone:
         return source, (places * source.pool_size("train") // _TRAINING_IMAGES).unique()
 
     @cached_property
-    def _training_features(self) -> Tensor:
+    def _training_mean(self) -> Tensor:
         source, rows = self._training_sample
-        return kept_features(self.network, source, "train", rows)
+        return kept_features(self.network, source, "train", rows).mean(0)
 
     def result(self, config: Config, method: EmbeddingMethod, score: Config, overrides: list[str]) -> dict[str, Any]:
         trained, name, settings = self.trained, config["method"], flatten(config["model"], "model.")

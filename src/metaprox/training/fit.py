@@ -21,7 +21,7 @@ from metaprox.training import checkpoints, hardware
 from metaprox.training.claiming import Run
 from metaprox.training.dashboard import is_sweep
 from metaprox.training.datamodule import TrainingDraws
-from metaprox.training.fixed_features import require_fixed_features, unfitted_whitening
+from metaprox.training.fixed_features import require_fixed_features
 from metaprox.training.forecast import Forecast, Work, work_with_pretraining
 from metaprox.training.options import resolver
 from metaprox.training.pretraining import Pretraining
@@ -96,7 +96,6 @@ def _check_start(run: Run, session: Session) -> Run | None:
     config, trainer, module = run.config, session.trainer, session.module
     TrainingDraws(run.source, 0, 0, trainer.world_size, trainer.accumulate_grad_batches)
     hardware.should_compile(config["model"]["compile"], trainer.strategy.root_device, 0)
-    unfitted_whitening(module.method, run.source)
     if config["model"]["embed_once"]:
         require_fixed_features(module.method, run.source)
     if config["optimizer"] or config["lr_scheduler"]:

@@ -1,6 +1,5 @@
-"""What training takes from the features of its start: `--model.embed_once` and `--model.method.whiten`."""
+"""Training on the features of a frozen backbone: `--model.embed_once`."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,7 +11,6 @@ from metaprox.data import ImageClasses, TaskSource
 from metaprox.episode import Episode
 from metaprox.errors import MetaProxError
 from metaprox.methods.base import EmbeddingMethod, Method
-from metaprox.nn.whitening import Whitening
 from metaprox.training.embeddings import is_backbone_alone, kept_features
 
 
@@ -47,21 +45,6 @@ def on_features(method: Any) -> Iterator[None]:
         yield
     finally:
         method.takes_features = False
-
-
-def unfitted_whitening(method: Method, source: TaskSource | None) -> Whitening | None:
-    """A start or a checkpoint may have brought a fitted one."""
-    if (whitening := getattr(method, "whitening", None)) is None or whitening.is_fitted:
-        return None
-    if not isinstance(source, ImageClasses):
-        raise MetaProxError("--model.method.whiten is for training on image classes. Set it to false.")
-    return whitening
-
-
-def training_sample(method: Any, source: Any, device: torch.device) -> Tensor:
-    """The features of a few thousand training images, spread evenly over the classes."""
-    rows = torch.from_numpy(source.training_rows()).to(device)
-    return _as_evaluated(method, source, rows[:: math.ceil(len(rows) / 4096)])
 
 
 def _as_evaluated(method: EmbeddingMethod, source: ImageClasses, rows: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from metaprox.errors import MetaProxError, check_positive
 from metaprox.methods.base import Method
 from metaprox.training import hardware, optimizers, parts
 from metaprox.training.datamodule import EpisodeDataModule, Evaluation
-from metaprox.training.fixed_features import feature_gatherer, on_features, training_sample, unfitted_whitening
+from metaprox.training.fixed_features import feature_gatherer, on_features
 from metaprox.training.parts import Part
 from metaprox.training.scoring import Scorer, as_episode, predict
 
@@ -142,11 +142,9 @@ class MetaLearner(LightningModule):
             self.fit_prior(data.source)
 
     def on_fit_start(self) -> None:
-        source = data.source if (data := self._data()) else None
         if self.hparams.embed_once:
+            source = data.source if (data := self._data()) else None
             self.gather_features = feature_gatherer(self.method, source, self.device)
-        if whitening := unfitted_whitening(self.method, source):
-            whitening.fit(training_sample(self.method, source, self.device))
 
     def on_fit_end(self) -> None:
         self.gather_features = None

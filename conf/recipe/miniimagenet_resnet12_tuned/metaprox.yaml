@@ -4,4 +4,4 @@ model:
   embed_once: true
   backbone: {init_args: {moments: 0.4}}
   method:
-    init_args: {prior: recall, prior_weight: 3, scale: 3, learn_lam: true, mirror: true}
+    init_args: {prior_weight: 3, scale: 3, learn_lam: true, mirror: true}

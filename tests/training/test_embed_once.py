@@ -10,6 +10,7 @@ def small(data_root, tmp_path, monkeypatch):
     monkeypatch.setenv("METAPROX_CACHE", str(tmp_path / "cache"))
     options = ["--experiment=omniglot", f"--data.root={data_root}", "--model.backbone.width=4", *runs.QUICK]
     options += ["--trainer.max_steps=4", "--trainer.val_check_interval=2", "--data.val_tasks=40"]
+    options += ["--trainer.precision=32-true"]  # as kept features are, also where the CPU has bfloat16
     return [*options, "--data.test_tasks=3", "--data.queries=2", "--data.train_queries=2", "--data.train_images=4"]
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from metaprox.errors import MetaProxError
+from metaprox.nn import stem
 from metaprox.nn.convolution import Conv3x3
 from metaprox.nn.dropblock import DropBlock
 from metaprox.nn.moments import WithEarlierMoments, WithMoments
@@ -122,6 +123,15 @@ class Conv4(_ConvNet):
             cells = pool or tuple(side // 16 for side in input_shape[1:])  # as many as stride 2 gives
             pooling = [WithMoments(width, moments, nn.AdaptiveAvgPool2d(cells))]
         super().__init__(input_shape, 16, *(layers if final_relu else layers[:-1]), *pooling)
+
+    def forward(self, images: Tensor) -> Tensor:
+        layers: list[Any] = list(self)
+        if not stem.pays(images, *layers[:3]):
+            return super().forward(images)
+        maps = stem.forward(images.contiguous(memory_format=torch.channels_last), *layers[:3])
+        for layer in layers[3:]:
+            maps = layer(maps)
+        return maps
 
 
 class _ResidualBlock(nn.Module):

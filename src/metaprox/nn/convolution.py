@@ -20,13 +20,18 @@ class Conv3x3(nn.Conv2d):
         super().__init__(inputs, outputs, 3, padding=1, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing() or has_torch_function((x, self.weight))
-        if not is_traced and x.is_cpu and x.ndim == 4 and self.bias is None:  # folding a batch norm in adds a bias
+        if runs_eagerly_on_cpu(x, self.weight) and self.bias is None:  # folding a batch norm in adds a bias
             if winograd.pays(x, self.weight):
                 return Convolution.apply(x, self.weight)
             if _patches_pay(x, self.weight):
                 return Convolution.apply(x, self.weight.to(x.dtype))
         return super().forward(x)
+
+
+def runs_eagerly_on_cpu(maps: Tensor, *weights: Tensor) -> bool:
+    """Whether these are a batch of maps on a CPU, and nothing records or replaces the functions that are called."""
+    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing() or has_torch_function((maps, *weights))
+    return not is_traced and maps.is_cpu and maps.ndim == 4
 
 
 class Convolution(torch.autograd.Function):

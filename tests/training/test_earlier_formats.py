@@ -43,7 +43,7 @@ def test_it_predicts_and_scores_as_it_did_and_is_left_as_it_is(name):
     before = runs.contents(name)
     assert_predicts_as_it_did(name)
     again = runs.retest(name, "out.json", "--trainer.precision=32-true")
-    tolerance = 1e-3 if name == "blend" else 1e-4  # its score differs by 4e-4 between AMD and Intel CPUs
+    tolerance = 1e-3 if name == "blend" else 1e-4  # its folds' trees are refitted, and rounding breaks their ties
     assert again["mean"] == pytest.approx(runs.result(name)["mean"], rel=tolerance) and again["same_data"]
     runs.fit(name, *runs.QUICK)
     assert runs.contents(name) == before

@@ -4,6 +4,7 @@ import torch.nn.functional as F
 
 from metaprox.episode import Episode, TaskSpec
 from metaprox.errors import MetaProxError
+from metaprox.methods.simpleshot import SimpleShot
 from metaprox.methods.whole_class import WholeClass
 from metaprox.nn.backbones import Conv4, Identity
 from metaprox.nn.crops import random_crops
@@ -82,3 +83,12 @@ def test_a_crop_that_is_shrunk_far_skips_no_pixels():
 def test_senseless_options_are_refused(options, message):
     with pytest.raises(MetaProxError, match=message):
         WholeClass(Conv4(SPEC.input_shape, width=4), SPEC, **options)
+
+
+def test_simpleshot_learns_its_mean_afresh_from_a_start_with_other_features():
+    start = WholeClass(Conv4(SPEC.input_shape, width=4), SPEC)
+    start.centring.batches += 1000
+    method = SimpleShot(Conv4(SPEC.input_shape, width=4, moments=0.3), SPEC)
+    method.inherit(start.state_dict())
+    method.centring(torch.ones(2, method.features))
+    assert (method.centring.mean == 1).all()

@@ -114,3 +114,18 @@ def test_resnet12s_moments_are_the_third_blocks_covariances():
     torch.testing.assert_close(pooled.norm(dim=1), torch.full((2,), 0.8))
     with pytest.raises(MetaProxError, match="pool=1"):
         ResNet12((3, 32, 32), moments=0.4)
+
+
+def test_resnet12_with_moments_takes_a_head():
+    network, head, images = (
+        ResNet12((3, 16, 16), pool=1, moments=0.4).eval(),
+        torch.nn.Tanh(),
+        torch.randn(2, 3, 16, 16),
+    )
+    expected = head(network(images))
+    torch.testing.assert_close(network.append(head)(images), expected)
+
+
+def test_a_backbone_can_be_sliced():
+    network, images = Conv4((3, 16, 16)).eval(), torch.randn(2, 3, 16, 16)
+    torch.testing.assert_close(network[4:](network[:4](images)), network(images))

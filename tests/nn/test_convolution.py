@@ -74,3 +74,10 @@ def test_a_layer_takes_what_torchs_own_takes():
         lambda conv: torch.fx.symbolic_trace(torch.nn.Sequential(conv))(x),
     ):
         close(use(layer), use(plain))
+
+
+@pytest.mark.parametrize("change", [{"stride": (2, 2)}, {"dilation": (2, 2)}, {"padding_mode": "reflect"}])
+def test_a_changed_layer_keeps_its_change_in_a_large_batch(change):
+    layer, x = Conv3x3(64, 80), torch.randn(64, 64, 12, 12)
+    vars(layer).update(change)
+    assert_close(layer(x)[:1], layer(x[:1]), atol=1e-4, rtol=1e-4)

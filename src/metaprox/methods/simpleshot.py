@@ -41,6 +41,8 @@ class SimpleShot(WholeClass):
     def inherit(self, weights: Mapping[str, Tensor]) -> None:
         shapes = {name: weight.shape for name, weight in self.state_dict().items()}
         self.load_state_dict({name: new for name, new in weights.items() if new.shape == shapes.get(name)}, False)
+        if not self.centring.mean.any():  # it had another size, so the next batch must replace it whole
+            self.centring.batches.zero_()
 
     def embed(self, x: Tensor) -> Tensor:
         z = super().embed(x)

@@ -66,6 +66,9 @@ class _ConvNet(nn.Sequential):
     def forward(self, images: Tensor) -> Tensor:
         return super().forward(images.contiguous(memory_format=torch.channels_last))
 
+    def __getitem__(self, index: Any) -> Any:
+        return nn.Sequential(*self)[index]  # torch would build a slice by this class's own constructor
+
 
 def _conv_norm(inputs: int, outputs: int, size: int = 3) -> list[nn.Module]:
     # Batch norm cancels a convolution's bias.
@@ -181,13 +184,12 @@ class ResNet12(_ConvNet):
                 nn.init.kaiming_normal_(module.weight, mode="fan_out", nonlinearity="leaky_relu")
 
     def forward(self, images: Tensor) -> Tensor:
-        if not isinstance(self[-2], WithEarlierMoments):
-            return super().forward(images)
-        *first_blocks, last_block, drop, pooling, _ = self
-        maps = images.contiguous(memory_format=torch.channels_last)
-        for layer in first_blocks:
-            maps = layer(maps)
-        return pooling(drop(last_block(maps)), maps)
+        maps, inputs = images.contiguous(memory_format=torch.channels_last), images
+        for layer in self:
+            if isinstance(layer, _ResidualBlock):
+                inputs = maps
+            maps = layer(maps, inputs) if isinstance(layer, WithEarlierMoments) else layer(maps)
+        return maps
 
 
 def for_pretraining(options: dict[str, Any]) -> dict[str, Any]:

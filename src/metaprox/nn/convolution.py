@@ -19,8 +19,14 @@ class Conv3x3(nn.Conv2d):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs, 3, padding=1, bias=False)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is as it was built. Folding a batch norm in adds a bias, and users may change the rest."""
+        keeps_size = self.stride == self.padding == self.dilation == (1, 1)
+        return keeps_size and self.bias is None and self.padding_mode == "zeros"
+
     def forward(self, x: Tensor) -> Tensor:
-        if runs_eagerly_on_cpu(x, self.weight) and self.bias is None:  # folding a batch norm in adds a bias
+        if runs_eagerly_on_cpu(x, self.weight) and self.is_plain:
             if winograd.pays(x, self.weight):
                 return Convolution.apply(x, self.weight)
             if _patches_pay(x, self.weight):

@@ -4,6 +4,8 @@ The norm's passes over that largest map take a quarter of a training step. The m
 statistics follow from theirs, and the norm folds into the kernels. Autograd differentiates all of it.
 """
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -13,12 +15,12 @@ from metaprox.nn.convolution import Conv3x3, runs_eagerly_on_cpu
 _CHUNK = 2**17  # pixels whose maps fit the cache
 
 
-def pays(images: Tensor, conv: nn.Module, norm: nn.Module, pool: nn.Module) -> bool:
-    """Whether the images fill a chunk, and nothing has replaced, frozen or hooked the three layers."""
+def pays(images: Tensor, conv: Any, norm: Any, pool: Any) -> bool:
+    """Whether the images fill a chunk, and nothing has changed, frozen or hooked the three layers."""
     layers = (conv, norm, pool)
     if tuple(map(type, layers)) != (Conv3x3, nn.BatchNorm2d, nn.MaxPool2d) or not runs_eagerly_on_cpu(images):
         return False
-    if not (norm.training and norm.affine and norm.track_running_stats and norm.momentum):
+    if not (norm.training and norm.bias is not None and conv.is_plain and conv.weight.element_size() >= 4):
         return False
     is_hooked = any(layer._forward_pre_hooks or layer._forward_hooks or layer._backward_hooks for layer in layers)
     count, channels, height, width = images.shape
@@ -55,7 +57,6 @@ def _statistics(chunks: tuple[Tensor, ...], kernels: Tensor) -> tuple[Tensor, Te
 
 
 def _track(norm: nn.BatchNorm2d, mean: Tensor, variance: Tensor, count: int) -> None:
-    kept = dict(norm.named_buffers())
-    kept["running_mean"].lerp_(mean, norm.momentum or 0)
-    kept["running_var"].lerp_(variance * (count / (count - 1)), norm.momentum or 0)
-    kept["num_batches_tracked"].add_(1)
+    """Shows the norm two points with these statistics. Its own update leaves earlier passes' graphs valid."""
+    spread = (variance * (count / (count - 1) / 2)).sqrt()
+    norm(torch.stack([mean - spread, mean + spread])[..., None, None])

@@ -3,7 +3,7 @@ data:
 model:
   backbone: {init_args: {moments: 0.4}}
   method:
-    init_args: {scale: 50, learn_lam: true, mirror: true}
+    init_args: {lam: 1, scale: 15, mirror: true} # from λ = 4 up, 5-shot accuracy is 2 points lower
   optimizer: adam
   lr: 3.0e-2
   weight_decay: 0.0

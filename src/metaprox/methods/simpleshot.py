@@ -40,9 +40,10 @@ class SimpleShot(WholeClass):
 
     def inherit(self, weights: Mapping[str, Tensor]) -> None:
         shapes = {name: weight.shape for name, weight in self.state_dict().items()}
-        self.load_state_dict({name: new for name, new in weights.items() if new.shape == shapes.get(name)}, False)
-        if not self.centring.mean.any():  # it had another size, so the next batch must replace it whole
-            self.centring.batches.zero_()
+        fitting = {name: new for name, new in weights.items() if new.shape == shapes.get(name)}
+        if "centring.mean" not in fitting:  # the next batch must then replace the mean whole
+            fitting.pop("centring.batches", None)
+        self.load_state_dict(fitting, strict=False)
 
     def embed(self, x: Tensor) -> Tensor:
         z = super().embed(x)

@@ -67,7 +67,9 @@ class _ConvNet(nn.Sequential):
         return super().forward(images.contiguous(memory_format=torch.channels_last))
 
     def __getitem__(self, index: Any) -> Any:
-        return nn.Sequential(*self)[index]  # torch would build a slice by this class's own constructor
+        if isinstance(index, slice):  # torch would build it by this class's own constructor
+            return nn.Sequential(*self)[index]
+        return super().__getitem__(index)
 
 
 def _conv_norm(inputs: int, outputs: int, size: int = 3) -> list[nn.Module]:

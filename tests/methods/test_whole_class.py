@@ -50,6 +50,17 @@ def test_the_images_that_are_not_mixed_are_turned():
     assert all(torch.equal(seen[4 + turn], images[4 + turn].rot90(turn, (1, 2))) for turn in range(4))
 
 
+@pytest.mark.parametrize("scale", [None, 10.0])
+def test_each_turn_of_a_class_is_a_class_of_its_own(scale):
+    method = WholeClass(Identity(SPEC.input_shape), SPEC, turned=0.5, cosine_scale=scale)
+    images, turns = torch.randn(8, 1, 32, 32), torch.tensor([0, 0, 0, 0, 1, 2, 3, 1])
+    loss, seen = loss_and_inputs(method, images)
+    assert all(torch.equal(seen[i], images[i].rot90(int(turn), (1, 2))) for i, turn in enumerate(turns))
+    z, layers = seen.flatten(1), (method.classifier, method.turned_classes)
+    logits = [scale * F.cosine_similarity(z[:, None], one.weight, dim=2) if scale else one(z) for one in layers]
+    torch.testing.assert_close(loss, F.cross_entropy(torch.cat(logits, dim=1), torch.arange(8) + 8 * turns))
+
+
 @pytest.mark.parametrize("crop", [None, 0.5])
 @pytest.mark.parametrize(("progress", "size"), [(0.79, 16), (0.8, 32)])
 def test_images_are_small_until_the_last_steps(crop, progress, size):
@@ -77,6 +88,7 @@ def test_a_crop_that_is_shrunk_far_skips_no_pixels():
         ({"small_size": [16, 24]}, "one share for each"),
         ({"small_size": [16, 24], "small_until": [0.5, 0.4]}, "rises"),
         ({"crop": 2}, "share"),
+        ({"turned": 0.5, "rotation": 1}, "both turn"),
         ({"mixup": 1, "rotation": 1}, "no image"),
     ],
 )

@@ -1,5 +1,7 @@
 """Plain classification of all training classes, to pretrain a backbone."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -41,6 +43,8 @@ class WholeClass(EmbeddingMethod):
             (Gidaris and Komodakis, 2018).
         crop: If given, each image is cut to a random window with at least this share of its area.
         mixup: The share of each batch whose images and labels are blended in pairs (Zhang et al., 2018).
+        turned: The share of each batch that is rotated by one to three quarter turns. Each turn of a class counts as a
+            class of its own (Lee et al., 2020).
         small_size: If given, images are shrunk to this many pixels a side until `small_until`, or to each of a list.
         small_until: The share of the steps at which that size ends, or each of them. Then images have their full size.
     """
@@ -56,35 +60,49 @@ class WholeClass(EmbeddingMethod):
         cosine_scale: float | None = None,
         crop: float | None = None,
         mixup: float = 0.0,
+        turned: float = 0.0,
         small_size: int | list[int] | None = None,
         small_until: float | list[float] = 0.8,
     ) -> None:
         super().__init__(backbone, spec)
         check_positive("pretrain", cosine_scale=cosine_scale, crop=crop)
-        for name, share in ("crop", crop or 0), ("mixup", mixup):
+        for name, share in ("crop", crop or 0), ("mixup", mixup), ("turned", turned):
             if not 0 <= share <= 1:
                 raise MetaProxError(f"--pretrain.{name} is a share from 0 to 1, not {share}.")
         if rotation and mixup == 1:
             raise MetaProxError("--pretrain.mixup=1 leaves no image for --pretrain.rotation to turn.")
+        if rotation and turned:
+            raise MetaProxError("--pretrain.rotation and --pretrain.turned both turn images. Set one of them to 0.")
         self.sizes = size_schedule(small_size, small_until)
         if any(count_features(backbone, (spec.input_shape[0], side, side)) != self.features for _, side in self.sizes):
             raise MetaProxError("--pretrain.small_size needs as many features at any size. Set --model.backbone.pool.")
-        self.crop, self.mixup = crop, mixup
+        self.crop, self.mixup, self.turned = crop, mixup, turned
         self.side: int | None = None
         self.rotation, self.label_smoothing, self.cosine_scale = rotation, label_smoothing, cosine_scale
-        self.classifier = nn.Linear(self.features, spec.train_classes)
-        self.classifier.bias.requires_grad_(cosine_scale is None)  # DDP refuses a parameter that gets no gradient
+        self.classifier = self._class_layer(spec.train_classes)
+        self.turned_classes = self._class_layer(3 * spec.train_classes) if turned else None
         self.turn_classifier = nn.Linear(self.features, 4) if rotation else None
         self.centring = TrainingMean(self.features)
         self.kernel = Cosine()
+
+    def _class_layer(self, classes: int) -> nn.Linear:
+        layer = nn.Linear(self.features, classes)
+        layer.bias.requires_grad_(self.cosine_scale is None)  # DDP refuses a parameter that gets no gradient
+        return layer
 
     def set_progress(self, share: float) -> None:
         self.side = next((side for until, side in self.sizes if share < until), None)
 
     def loss(self, episode: Episode) -> Tensor:
         """The queries carry labels among all training classes, in random order, and there is no support set."""
-        images = self._cropped(episode.query_x.flatten(0, 1))
-        targets = self.objective.targets(episode.query_y.flatten(), self.spec.train_classes).to(images.dtype)
+        images, labels = self._cropped(episode.query_x.flatten(0, 1)), episode.query_y.flatten().clone()
+        classes = self.spec.train_classes
+        if self.turned:
+            upright = len(images) - math.ceil(self.turned * len(images))
+            for turn in (1, 2, 3):
+                rows = slice(upright + turn - 1, None, 3)
+                images[rows], labels[rows] = images[rows].rot90(turn, (2, 3)), labels[rows] + turn * classes
+        targets = self.objective.targets(labels, 4 * classes if self.turned else classes).to(images.dtype)
         mixed = int(self.mixup * len(images))  # the first images are mixed, and the rest turned
         if mixed:
             shares = torch.rand(mixed, 1, device=images.device)
@@ -109,9 +127,11 @@ class WholeClass(EmbeddingMethod):
         return images.clone() if size == images.shape[2:] else F.interpolate(images, size, mode="area")
 
     def _class_logits(self, z: Tensor) -> Tensor:
+        layers = [layer for layer in (self.classifier, self.turned_classes) if layer is not None]
         if self.cosine_scale is None:
-            return self.classifier(z)
-        return self.cosine_scale * F.linear(F.normalize(z), F.normalize(self.classifier.weight))
+            return torch.cat([layer(z) for layer in layers], dim=1)
+        weights = torch.cat([layer.weight for layer in layers])
+        return self.cosine_scale * F.linear(F.normalize(z), F.normalize(weights))
 
     def solve(self, support_z: Tensor, support_y: Tensor, outputs: int) -> Predictor:
         targets = self.objective.targets(support_y, outputs).to(support_z.dtype)

@@ -28,9 +28,10 @@ _LATER_OPTIONS: dict[str, Content] = {
     "metaprox.nn.backbones.ResNet12": {"moments": None},
     "metaprox.methods.protonet.ProtoNet": {"normalise": False},
 }
-_LATER_PRETRAINING = {"optimizer": "sgd", "schedule": "cosine", "mixup": 0.0, "small_until": 0.8} | dict.fromkeys(
-    ("cosine_scale", "crop", "small_size")
-)
+_LATER_PRETRAINING = {
+    **{"optimizer": "sgd", "schedule": "cosine", "mixup": 0.0, "turned": 0.0, "small_until": 0.8},
+    **dict.fromkeys(("cosine_scale", "crop", "small_size")),
+}
 
 
 def _fill(section: Any, values: Content) -> None:

@@ -1,10 +1,12 @@
 """Whole-class pretraining, as a first stage of a run."""
 
 from dataclasses import dataclass
+from inspect import signature
 from typing import Literal
 
 from metaprox.config.recipes import Config, merge
 from metaprox.errors import MetaProxError
+from metaprox.methods.whole_class import WholeClass
 from metaprox.nn.backbones import for_pretraining
 
 
@@ -24,6 +26,7 @@ class Pretraining:
         cosine_scale: If given, logits are this times a cosine, and otherwise linear.
         crop: If given, each image is cut to a random window with at least this share of its area.
         mixup: The share of each batch whose images and labels are blended in pairs.
+        turned: The share of each batch that is rotated, with each turn of a class as a class of its own.
         small_size: If given, images are shrunk to this many pixels a side until `small_until`, which saves time.
         small_until: The share of the steps after which images have their full size. Both may be lists.
         val_check_interval: Steps between validations, which use the nearest centroid.
@@ -40,6 +43,7 @@ class Pretraining:
     cosine_scale: float | None = None
     crop: float | None = None
     mixup: float = 0.0
+    turned: float = 0.0
     small_size: int | list[int] | None = None
     small_until: float | list[float] = 0.8
     val_check_interval: int = 1000
@@ -48,8 +52,7 @@ class Pretraining:
         """The stage's own config: the run's data, backbone and seed, in `shares` batches a step."""
         if "whole_class_batch" not in config["data"]["init_args"]:
             raise MetaProxError(f"--pretrain.steps needs classes of images, which {config['experiment']} has not.")
-        names = ("rotation", "label_smoothing", "cosine_scale", "crop", "mixup", "small_size", "small_until")
-        options = {name: getattr(self, name) for name in names}
+        options = {name: value for name, value in vars(self).items() if name in signature(WholeClass).parameters}
         stage = {
             "method": "whole_class",
             "pretrain": {"steps": 0},

@@ -32,6 +32,12 @@ def size_schedule(size: int | list[int] | None, until: float | list[float]) -> l
     return list(zip(ends, sides, strict=True))
 
 
+def _turn(images: Tensor, period: int) -> None:
+    """In place, rotates the first three of every `period` images by one, two and three quarter turns."""
+    for turn in (1, 2, 3):
+        images[turn - 1 :: period] = images[turn - 1 :: period].rot90(turn, (2, 3))
+
+
 class WholeClass(EmbeddingMethod):
     """Trains a linear layer over the training classes, and solves tasks by the nearest centroid in cosine.
 
@@ -99,9 +105,8 @@ class WholeClass(EmbeddingMethod):
         classes = self.spec.train_classes
         if self.turned:
             upright = len(images) - math.ceil(self.turned * len(images))
-            for turn in (1, 2, 3):
-                rows = slice(upright + turn - 1, None, 3)
-                images[rows], labels[rows] = images[rows].rot90(turn, (2, 3)), labels[rows] + turn * classes
+            _turn(images[upright:], 3)
+            labels[upright:] += classes * (1 + torch.arange(len(images) - upright, device=images.device) % 3)
         targets = self.objective.targets(labels, 4 * classes if self.turned else classes).to(images.dtype)
         mixed = int(self.mixup * len(images))  # the first images are mixed, and the rest turned
         if mixed:
@@ -109,8 +114,7 @@ class WholeClass(EmbeddingMethod):
             images[:mixed] = images[:mixed].lerp(images[:mixed].roll(1, 0), shares[..., None, None])
             targets[:mixed] = targets[:mixed].lerp(targets[:mixed].roll(1, 0), shares)
         if self.turn_classifier is not None:
-            for turn in (1, 2, 3):
-                images[mixed + turn :: 4] = images[mixed + turn :: 4].rot90(turn, (2, 3))
+            _turn(images[mixed + 1 :], 4)
         z = self.backbone(images).float()
         self.centring(z.detach())
         loss = F.cross_entropy(self._class_logits(z), targets, label_smoothing=self.label_smoothing)

@@ -50,7 +50,7 @@ def test_a_layer_takes_the_algorithm_only_for_large_batches_in_true_float32(monk
 
 
 def test_a_wide_layer_trains_by_patches_on_intels_matrix_units(monkeypatch):
-    layer, x = Conv3x3(8, 320), torch.randn(2, 8, 4, 4).bfloat16()
+    layer, x = Conv3x3(8, 640), torch.randn(2, 8, 4, 4).bfloat16()
     grads = []
     for has_amx in (False, True):
         monkeypatch.setattr(convolution, "_HAS_AMX", has_amx)

@@ -78,7 +78,7 @@ def _convolve(x: Tensor, kernels: Tensor, weighing: Tensor | None = None) -> tup
 
 def _patches_pay(x: Tensor, kernels: Tensor) -> bool:
     """On Intel's matrix units, torch takes several times too long for a wide layer's gradient on a small map."""
-    is_slow = len(kernels) >= 320 and max(x.shape[2:]) <= 12 and kernels.requires_grad and torch.is_grad_enabled()
+    is_slow = len(kernels) >= 512 and max(x.shape[2:]) <= 12 and kernels.requires_grad and torch.is_grad_enabled()
     return _HAS_AMX and x.dtype == torch.bfloat16 and is_slow
 
 

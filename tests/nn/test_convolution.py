@@ -16,9 +16,7 @@ def randoms(*shapes, dtype=torch.float64):
 
 
 @pytest.mark.parametrize("size", [(1, 1), (2, 2), (3, 3), (4, 8), (5, 5), (12, 12), (21, 7), (13, 44)])
-@pytest.mark.parametrize(
-    ("dtype", "tolerance"), [(torch.float64, 1e-13), (torch.float32, 2e-5), (torch.bfloat16, 1e-2)]
-)
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-13), (torch.float32, 2e-5)])
 def test_values_and_gradients_are_torchs(size, dtype, tolerance):
     x, kernels, weighing = randoms((19, 5, *size), (7, 5, 3, 3), (19, 7, *size), dtype=dtype)
     ys = Convolution.apply(x, kernels), F.conv2d(x, kernels, padding=1)
@@ -49,16 +47,19 @@ def test_a_layer_takes_the_algorithm_only_for_large_batches_in_true_float32(monk
     assert not takes_it(layer(x))
 
 
-def test_a_wide_layer_trains_by_patches_on_intels_matrix_units(monkeypatch):
-    layer, x = Conv3x3(8, 640), torch.randn(2, 8, 4, 4).bfloat16()
-    grads = []
+@pytest.mark.parametrize("shape", [(1, 8, 1, 1), (16, 8, 4, 4), (11, 8, 3, 2), (6, 8, 5, 10)])
+def test_a_wide_layer_trains_on_interleaved_maps_on_intels_matrix_units(monkeypatch, shape):
+    layer, (x, weighing) = Conv3x3(8, 640), randoms(shape, (shape[0], 640, *shape[2:]), dtype=torch.bfloat16)
+    results = []
     for has_amx in (False, True):
         monkeypatch.setattr(convolution, "_HAS_AMX", has_amx)
         with torch.autocast("cpu"):
             y = layer(x)
-        assert isinstance(y.grad_fn, Convolution._backward_cls) == has_amx
-        grads += torch.autograd.grad(y.relu_().square().sum(), layer.weight)
-    assert (grads[0] - grads[1]).norm() < 1e-2 * grads[0].norm()
+        assert y.grad_fn.name().startswith("Convolution") != has_amx
+        results.append((y, *torch.autograd.grad(y.mul_(2), (x, layer.weight), weighing)))
+    assert y.is_contiguous(memory_format=torch.channels_last)
+    for torchs, ours in zip(*results, strict=True):
+        assert (ours - torchs).norm() < 1e-2 * torchs.norm()
 
 
 def test_a_layer_takes_what_torchs_own_takes():

@@ -29,8 +29,8 @@ class Conv3x3(nn.Conv2d):
         if runs_eagerly_on_cpu(x, self.weight) and self.is_plain:
             if winograd.pays(x, self.weight):
                 return Convolution.apply(x, self.weight)
-            if _patches_pay(x, self.weight):
-                return Convolution.apply(x, self.weight.to(x.dtype))
+            if _weaving_pays(x, self.weight):
+                return _woven(x, self.weight.to(x.dtype))
         return super().forward(x)
 
 
@@ -41,11 +41,11 @@ def runs_eagerly_on_cpu(maps: Tensor, *weights: Tensor) -> bool:
 
 
 class Convolution(torch.autograd.Function):
-    """`conv2d(x, kernels, padding=1)`. Torch's own serves `vmap`, and forward and second derivatives."""
+    """`conv2d(x, kernels, padding=1)` by Winograd. Torch's own serves `vmap`, and forward and second derivatives."""
 
     @staticmethod
     def forward(x: Tensor, kernels: Tensor) -> Tensor:
-        return _convolve(x, kernels)[0]
+        return winograd.convolve(x, kernels)[0]
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
@@ -58,7 +58,7 @@ class Convolution(torch.autograd.Function):
         if torch.is_grad_enabled():
             return F.conv_transpose2d(grad, kernels, padding=1), conv2d_weight(x, kernels.shape, grad, padding=1)
         # The transpose is a convolution too, and <x, its result> is the same function of the kernels as <grad, y>.
-        grad_x, grad_kernels = _convolve(grad, kernels.transpose(0, 1).flip(2, 3), x)
+        grad_x, grad_kernels = winograd.convolve(grad, kernels.transpose(0, 1).flip(2, 3), x)
         return grad_x, grad_kernels.transpose(0, 1).flip(2, 3)
 
     @staticmethod
@@ -71,24 +71,16 @@ class Convolution(torch.autograd.Function):
         return torch.vmap(F.conv2d, in_dims)(x, kernels, padding=1), 0
 
 
-def _convolve(x: Tensor, kernels: Tensor, weighing: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """The convolution y, and the kernels' gradient of <`weighing`, y>, which is empty without a `weighing`."""
-    return (_by_patches if x.dtype == torch.bfloat16 else winograd.convolve)(x, kernels, weighing)
-
-
-def _patches_pay(x: Tensor, kernels: Tensor) -> bool:
+def _weaving_pays(x: Tensor, kernels: Tensor) -> bool:
     """On Intel's matrix units, torch takes several times too long for a wide layer's gradient on a small map."""
     is_slow = len(kernels) >= 512 and max(x.shape[2:]) <= 12 and kernels.requires_grad and torch.is_grad_enabled()
     return _HAS_AMX and x.dtype == torch.bfloat16 and is_slow
 
 
-def _by_patches(x: Tensor, kernels: Tensor, weighing: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Copies out each pixel's neighbourhood, so that the rest is one matrix product."""
-    windows = F.pad(x.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1)).unfold(1, 3, 1).unfold(2, 3, 1)
-    patches, outputs = windows.movedim(3, 5).reshape(-1, 9 * x.shape[1]), len(kernels)
-    y = (patches @ kernels.movedim(1, 3).reshape(outputs, -1).T).view(len(x), *x.shape[2:], outputs)
-    y = y.movedim(3, 1).clone()  # a view could not be changed in place
-    if weighing is None:
-        return y, x.new_empty(0)
-    grad = weighing.movedim(1, 3).reshape(-1, outputs).T.contiguous() @ patches
-    return y, grad.view(outputs, 3, 3, -1).movedim(3, 1)
+def _woven(x: Tensor, kernels: Tensor) -> Tensor:
+    """Interleaves the columns of a few maps, whose rows then fill the matrix units. Dilation keeps the maps apart."""
+    group = 8 if x.shape[3] <= 4 else 4
+    groups = F.pad(x.movedim(1, 3), (0, 0, 0, 0, 0, 0, 0, -len(x) % group)).unflatten(0, (-1, group))
+    wide = groups.movedim(1, 3).flatten(2, 3).movedim(3, 1)
+    y = F.conv2d(wide, kernels, padding=(1, group), dilation=(1, group)).movedim(1, 3)
+    return y.unflatten(2, (-1, group)).movedim(3, 1).flatten(0, 1)[: len(x)].movedim(3, 1)
